@@ -1,0 +1,1 @@
+"""The flight recorder for Model Context Protocol traffic."""
