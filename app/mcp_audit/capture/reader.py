@@ -1,0 +1,143 @@
+"""Reading journals, while they are written or after their writer has died."""
+
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from filelock import Timeout
+
+from mcp_audit.capture.events import Event
+from mcp_audit.capture.journal import COUNT, MARK, PREFIX, SIGNATURE, run_lock, segment_path
+from mcp_audit.errors import AuditError
+
+Position = tuple[int, int]
+"""A segment's number, and an offset in it."""
+
+START: Position = (0, 0)
+_LARGEST = 2**30
+_decode = msgspec.msgpack.Decoder(Event).decode
+
+
+class Read(msgspec.Struct):
+    events: list[Event]
+    ends: list[int]
+    """Where each event ends."""
+    position: Position
+    damaged: int
+    """Bytes that were passed over."""
+    exhausted: bool
+    """Whether this is all that the run has written so far."""
+
+
+class Run(msgspec.Struct):
+    """The files of one recording process, as they were when its folder was listed."""
+
+    folder: Path
+    name: str
+    alive: bool
+    segments: list[int]
+    end: Position
+    missed: int
+
+    def read(self, position: Position, limit: int) -> Read:
+        """About `limit` bytes of events from `position` on, all of one segment."""
+        number, offset = position
+        later = [found for found in self.segments if found > number]
+        if later and (number not in self.segments or offset >= self._path(number).stat().st_size):
+            number, offset = later.pop(0), 0
+        if number not in self.segments:
+            return Read([], [], position, 0, True)
+        with self._path(number).open("rb") as file:
+            if not offset:
+                offset = _after_signature(file.read(len(SIGNATURE)), self._path(number))
+            file.seek(offset)
+            data = file.read(limit)
+            events, ends, used, damaged, needed = scan(data, offset)
+            if not used and needed > len(data):
+                data += file.read(needed - len(data))
+                events, ends, used, damaged, needed = scan(data, offset)
+            at_end = not file.read(1)
+        if at_end and used < len(data) and (later or not self.alive):  # The rest will never be completed.
+            resume = data.find(MARK, used + 1)
+            at_end, skip_to = resume < 0, len(data) if resume < 0 else resume
+            damaged, used = damaged + skip_to - used, skip_to
+        return Read(events, ends, (number, offset + used), damaged, at_end and not later)
+
+    def discard(self, position: Position | None) -> None:
+        """Delete the segments before `position`; with None, all the run's files."""
+        paths = [self._path(number) for number in self.segments if position is None or number < position[0]]
+        if position is None:
+            paths += self.folder.glob(f"{self.name}.*")
+        for path in paths:
+            with suppress(OSError):  # Windows refuses while it is open; the next round tries again.
+                path.unlink()
+
+    def _path(self, number: int) -> Path:
+        return segment_path(self.folder, self.name, number)
+
+
+def runs(folder: Path) -> list[Run]:
+    """Every run that has files in `folder`, oldest first."""
+    names = sorted({name.partition(".")[0] for name in os.listdir(folder) if name.endswith((".seg", ".missed"))})
+    # A run that is found dead has written all it ever will, so ask that before listing its segments.
+    alive = {name: _is_alive(folder, name) for name in names}
+    segments: dict[str, list[int]] = {name: [] for name in names}
+    for name, _, rest in (entry.partition(".") for entry in sorted(os.listdir(folder))):
+        if name in segments and rest.endswith(".seg") and rest[:-4].isdecimal():
+            segments[name].append(int(rest[:-4]))
+    found = []
+    for name, numbers in segments.items():
+        with suppress(FileNotFoundError):  # Another indexer has just finished it.
+            end = (numbers[-1], segment_path(folder, name, numbers[-1]).stat().st_size) if numbers else START
+            found.append(Run(folder, name, alive[name], numbers, end, _missed(folder / f"{name}.missed")))
+    return found
+
+
+def scan(data: bytes, base: int) -> tuple[list[Event], list[int], int, int, int]:
+    """Whole events, their ends past `base`, the bytes used, those damaged, and those that the next event needs."""
+    events, ends, view = list[Event](), list[int](), memoryview(data)
+    used = damaged = 0
+    size, unpack, crc32 = len(data), PREFIX.unpack_from, zlib.crc32
+    while (start := used + PREFIX.size) <= size:
+        mark, length, checksum = unpack(data, used)
+        if mark == MARK and length <= _LARGEST:
+            if (end := start + length) > size:
+                return events, ends, used, damaged, end - used
+            if crc32(record := view[start:end]) == checksum:
+                try:
+                    events.append(_decode(record))
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    damaged += end - used
+                else:
+                    ends.append(base + end)
+                used = end
+                continue
+        resume = data.find(MARK, used + 1)
+        resume = size - 1 if resume < 0 else resume
+        damaged, used = damaged + resume - used, resume
+    return events, ends, used, damaged, PREFIX.size
+
+
+def _after_signature(first: bytes, path: Path) -> int:
+    if first != SIGNATURE and first.startswith(SIGNATURE[:-2]):
+        raise AuditError(f"The journal {path} was written by a newer mcp-audit. Upgrade to read it.")
+    return len(first)
+
+
+def _is_alive(folder: Path, run: str) -> bool:
+    if not (folder / f"{run}.lock").exists():
+        return False
+    try:
+        with run_lock(folder, run):
+            return False
+    except Timeout:
+        return True
+
+
+def _missed(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        if len(data := path.read_bytes()) == COUNT.size:
+            return int(COUNT.unpack(data)[0])
+    return 0

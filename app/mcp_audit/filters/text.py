@@ -1,0 +1,75 @@
+"""Plain-text search in payloads, whatever their letter case and JSON escapes."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+import re2
+
+from mcp_audit.filters.pattern import Pattern
+from mcp_audit.protocol.jsontext import unescape
+from mcp_audit.protocol.messages import members
+
+_LEVELS = 3
+"""How deep JSON within strings is unescaped."""
+_PLAIN_RUN = re.compile(r'[^\x00-\x1f"\\/\x7f-\U0010ffff]+')
+_ASCII_ESCAPE = "\\u00"
+
+
+class Needle:
+    """One text to look for."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self._pattern = Pattern(("", *pattern.folded().pieces, ""))
+        self.clues = _clues(pattern.pieces)
+        """A payload that holds the text holds one of these, ASCII letter case aside: a quick way to pass over most."""
+        options = re2.Options()
+        options.encoding, options.case_sensitive, options.literal = re2.Options.Encoding.LATIN1, False, True
+        self._searches = [re2.compile(clue.encode(), options).search for clue in self.clues]
+
+    def in_name(self, name: str) -> bool:
+        return self._pattern.matches(name.casefold())
+
+    def may_be_in(self, payload: bytes) -> bool:
+        return any(search(payload) for search in self._searches)
+
+    def in_payload(self, payload: bytes) -> bool:
+        return self.may_be_in(payload) and any(self._in_text(text) for text in _searchable(payload))
+
+    def _in_text(self, text: bytes) -> bool:
+        for _ in range(_LEVELS):
+            plain = unescape(text)
+            if self.in_name(plain.decode(errors="replace")):
+                return True
+            if plain == text:
+                break
+            text = plain
+        return False
+
+
+def _searchable(payload: bytes) -> Iterator[bytes]:
+    """What was asked and answered, without the envelope that all messages share."""
+    message = members(payload)
+    bodies = [message[name] for name in ("params", "result", "error") if name in message]
+    if not bodies and "method" not in message:
+        yield payload.replace(b"\\", b"\\\\") if not message else payload  # Outside JSON, a backslash is itself.
+    for body in bodies:
+        fields = members(body)
+        if not fields:
+            yield bytes(body)
+        yield from (bytes(value) for name, value in fields.items() if name not in ("_meta", "resultType"))
+
+
+def _clues(pieces: tuple[str, ...]) -> tuple[str, ...]:
+    run = max((run for piece in pieces for run in _PLAIN_RUN.findall(piece)), key=len, default="")
+    foreign = next((character for character in "".join(pieces) if character > "\x7f"), None)
+    if foreign is None or len(run) >= 4:
+        return (run, _ASCII_ESCAPE)
+    cases = {foreign, foreign.lower(), foreign.upper(), foreign.casefold(), f"a{foreign.upper()}".lower()[1:]}
+    escaped = {f"\\u{case.encode('utf-16-be', 'replace')[:2].hex()}" for case in cases}
+    return tuple(sorted(cases | escaped))
+
+
+def rpc_id_name(rpc_id: str) -> str:
+    """A JSON-RPC id as people type it: without the quotes of its JSON text."""
+    return msgspec.json.decode(rpc_id, type=str) if rpc_id[:1] == rpc_id[-1:] == '"' else rpc_id

@@ -1,0 +1,195 @@
+"""JSON-RPC messages, read only as deep as the recorder needs. Bulky parts stay `Raw`."""
+
+from codecs import BOM_UTF8
+from contextlib import suppress
+from functools import cache
+from typing import Any, Final, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from mcp_audit.protocol.jsontext import UNREADABLE, mend
+from mcp_audit.protocol.words import Kind
+
+_PREFIX: Final = "io.modelcontextprotocol/"
+_ABSENT: Final = Raw()
+
+
+class Part(Struct, frozen=True, gc=False, rename="camel"):
+    """A part of a message. A field that is absent or of the wrong type has its default."""
+
+
+class Task(Part, frozen=True):
+    task_id: str | None = None
+    status: str | None = None
+    status_message: str | None = None
+
+
+class Meta(Part, frozen=True):
+    progress_token: Raw = _ABSENT
+    traceparent: str | None = None
+    protocol_version: str | None = field(default=None, name=_PREFIX + "protocolVersion")
+    client_info: Raw = field(default=_ABSENT, name=_PREFIX + "clientInfo")
+    client_capabilities: Raw = field(default=_ABSENT, name=_PREFIX + "clientCapabilities")
+    server_info: Raw = field(default=_ABSENT, name=_PREFIX + "serverInfo")
+    subscription_id: Raw = field(default=_ABSENT, name=_PREFIX + "subscriptionId")
+    log_level: str | None = field(default=None, name=_PREFIX + "logLevel")
+    related_task: Task | None = field(default=None, name=_PREFIX + "related-task")
+
+
+NO_META: Final = Meta()
+
+
+class Params(Task, frozen=True):
+    name: str | None = None
+    uri: str | None = None
+    arguments: Raw = _ABSENT
+    meta: Meta = field(default=NO_META, name="_meta")
+    cursor: str | None = None
+    request_id: Raw = _ABSENT
+    reason: str | None = None
+    progress_token: Raw = _ABSENT
+    progress: float | None = None
+    request_state: str | None = None
+    input_responses: dict[str, Raw] | None = None
+    protocol_version: str | None = None
+    client_info: Raw = _ABSENT
+    capabilities: Raw = _ABSENT
+    result: Raw = _ABSENT
+    error: Raw = _ABSENT
+
+
+class Result(Task, frozen=True):
+    is_error: bool = False
+    result_type: str | None = None
+    content: Raw = _ABSENT
+    structured_content: Raw = _ABSENT
+    meta: Meta = field(default=NO_META, name="_meta")
+    request_state: str | None = None
+    input_requests: dict[str, Raw] | None = None
+    task: Task | None = None
+    result: Raw = _ABSENT
+    error: Raw = _ABSENT
+    tools: Raw = _ABSENT
+    next_cursor: str | None = None
+    ttl_ms: float | None = None
+    cache_scope: str | None = None
+    protocol_version: str | None = None
+    server_info: Raw = _ABSENT
+    capabilities: Raw = _ABSENT
+    instructions: str | None = None
+
+
+class Failure(Part, frozen=True):
+    code: int | None = None
+    message: str | None = None
+
+
+class Implementation(Part, frozen=True):
+    name: str | None = None
+    version: str | None = None
+
+
+NO_PARAMS: Final = Params()
+NO_RESULT: Final = Result()
+NO_ERROR: Final = Failure()
+
+
+class Message(Part, frozen=True):
+    """Tell an absent `params`, `result` or `error` by identity: `message.error is NO_ERROR`."""
+
+    jsonrpc: str | None = None
+    id: Raw = _ABSENT
+    method: str | None = None
+    params: Params = NO_PARAMS
+    result: Result = NO_RESULT
+    error: Failure = NO_ERROR
+
+    @property
+    def kind(self) -> Kind:
+        if self.method is not None:
+            return "req" if self.id else "notif"
+        return "invalid" if self.result is NO_RESULT and self.error is NO_ERROR else "resp"
+
+
+P = TypeVar("P", bound=Part)
+
+_message = msgspec.json.Decoder(Message).decode
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_elements = msgspec.json.Decoder(list[Raw]).decode
+_fields = cache(msgspec.structs.fields)
+
+
+def parse(text: bytes) -> Message | None:
+    """The one message in `text`, or None if it is not a JSON object. UTF-8 is not checked in the unread parts."""
+    try:
+        return _message(text)
+    except UNREADABLE:
+        try:
+            return _salvage(mend(text), Message)
+        except UNREADABLE:
+            return None
+
+
+def split(body: bytes) -> list[tuple[bytes, Message | None]]:
+    """Each member of a batch, or else the whole body, with the message that it holds."""
+    try:
+        return [(body, _message(body))]
+    except UNREADABLE:
+        text = body.removeprefix(BOM_UTF8)
+    if message := parse(text):
+        return [(text, message)]
+    with suppress(*UNREADABLE):
+        if members := _batch(text):
+            return [(member, parse(member)) for member in members]
+    return [(body, None)]
+
+
+def _batch(text: bytes) -> list[bytes]:
+    mended, members, end = mend(text), [], 0
+    for element in _elements(mended):
+        start = mended.index(element, end)  # Mending keeps every offset, so the member can be taken as it was sent.
+        end = start + len(element)
+        members.append(text[start:end])
+    return members
+
+
+def part(text: Raw | bytes, shape: type[P]) -> P:
+    """Read a raw part of a message as far as it has the given shape."""
+    try:
+        return _salvage(text, shape)
+    except UNREADABLE:
+        return shape()
+
+
+def members(text: Raw | bytes) -> dict[str, Raw]:
+    """The members of a JSON object, unread; none for anything else."""
+    try:
+        return _members(text)
+    except UNREADABLE:
+        with suppress(*UNREADABLE):
+            return _members(mend(bytes(text)))
+    return {}
+
+
+def _salvage(text: Raw | bytes, shape: type[P]) -> P:
+    found, values = _members(text), dict[str, Any]()
+    for spec in _fields(shape):
+        if (raw := found.get(spec.encode_name)) is None:
+            continue
+        if isinstance(spec.default, Part):
+            if spec.name == "result" or bytes(raw) != b"null":
+                values[spec.name] = part(raw, type(spec.default))
+        else:
+            with suppress(msgspec.ValidationError):
+                values[spec.name] = msgspec.json.decode(raw, type=spec.type)
+    return shape(**values)
+
+
+def id_text(raw: Raw) -> str:
+    """An id or token as JSON text in one spelling, so that `1` and `"1"` differ."""
+    text = bytes(raw)
+    if b"\\" in text:
+        with suppress(*UNREADABLE):
+            text = msgspec.json.encode(msgspec.json.decode(text))
+    return text.decode(errors="replace")

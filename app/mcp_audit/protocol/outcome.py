@@ -1,0 +1,47 @@
+"""What an answer means for the call that it answers."""
+
+from typing import Final
+
+import msgspec
+
+from mcp_audit.protocol.jsontext import UNREADABLE
+from mcp_audit.protocol.messages import NO_ERROR, Failure, Message, Params, Part, Result, part
+from mcp_audit.protocol.words import Status
+
+Outcome = tuple[Status, str | None]
+"""A final status, and the error's text."""
+
+OK: Final[Outcome] = ("ok", None)
+
+
+class _Content(Part, frozen=True):
+    text: str | None = None
+
+
+def of_response(message: Message) -> Outcome:
+    if message.error is not NO_ERROR:
+        return _of_error(message.error)
+    return _of_result(message.result)
+
+
+def of_task(task: Params | Result) -> Outcome | None:
+    """The outcome in a task's state, or None while it runs."""
+    if task.status == "completed":
+        return _of_result(part(task.result, Result))
+    if task.status == "failed":
+        return _of_error(part(task.error, Failure)) if task.error else ("tool_error", task.status_message)
+    return ("cancelled", task.status_message) if task.status == "cancelled" else None
+
+
+def _of_error(error: Failure) -> Outcome:
+    return "rpc_error", ": ".join(str(piece) for piece in (error.code, error.message) if piece is not None) or None
+
+
+def _of_result(result: Result) -> Outcome:
+    if not result.is_error:
+        return OK
+    try:
+        blocks = msgspec.json.decode(result.content, type=list[_Content])
+    except UNREADABLE:
+        blocks = []
+    return "tool_error", next((block.text for block in blocks if block.text), None)

@@ -1,0 +1,67 @@
+"""What a message is, when it is too large to keep whole."""
+
+import re
+from collections.abc import Iterator
+
+from mcp_audit.protocol.jsontext import STRING, is_json
+from mcp_audit.protocol.lines import MARGIN
+from mcp_audit.protocol.messages import members
+
+_WANTED = {
+    b"": {b"jsonrpc", b"id", b"method"},
+    b"params": {b"name", b"uri"},
+    b"result": {b"isError", b"resultType"},
+    b"error": {b"code", b"message"},
+}
+_LONGEST = 1024
+_OTHER_TOKENS = rb'|[\[\]{}:]|[^\s\[\]{}:,"]+'
+_FORWARD = re.compile(STRING + _OTHER_TOKENS)
+_BACKWARD = re.compile(rb'"(?:[^"]++|"(?=\\))*+"?' + _OTHER_TOKENS)
+
+_Field = tuple[int, bytes, bytes]
+"""Depth, name, and the value or its opening bracket."""
+
+
+def outline(text: bytes) -> bytes:
+    """A small message with the same id, method, name and outcome as `text`, whose middle may be missing."""
+    found: dict[bytes, dict[bytes, bytes]] = {b"": {}}
+    section = b""
+    for depth, name, value in _whole(text) or [*_from_start(text[:MARGIN]), *reversed([*_from_end(text[-MARGIN:])])]:
+        if depth == 1 and name in _WANTED and value == b"{":
+            found.setdefault(section := name, {})
+        elif len(value) <= _LONGEST and is_json(value):
+            place = b"" if depth == 1 else section or None
+            if place is not None and name in _WANTED[place]:
+                found[place][name] = value
+    top = found.pop(b"")
+    return _object({**top, **{name: _object(fields) for name, fields in found.items()}})
+
+
+def _object(fields: dict[bytes, bytes]) -> bytes:
+    return b"{%b}" % b",".join(b'"%b":%b' % field for field in fields.items())
+
+
+def _whole(text: bytes) -> list[_Field]:
+    fields = []
+    for name, value in members(text).items():
+        inner = members(value)
+        fields.append((1, name.encode(), b"{" if inner else bytes(memoryview(value)[: _LONGEST + 1])))
+        if name.encode() in _WANTED:
+            fields += [(2, key.encode(), bytes(raw)) for key, raw in inner.items() if len(raw) <= _LONGEST]
+    return fields
+
+
+def _from_start(head: bytes) -> Iterator[_Field]:
+    tokens, depth = _FORWARD.findall(head), 0
+    for name, token, value in zip([b"", *tokens], tokens, tokens[1:], strict=False):
+        depth += (token in b"{[") - (token in b"}]")
+        if token == b":" and depth <= 2:
+            yield depth, name[1:-1], value
+
+
+def _from_end(tail: bytes) -> Iterator[_Field]:
+    tokens, depth = [token[::-1] for token in _BACKWARD.findall(tail[::-1])], 0
+    for value, token, name in zip([b"", *tokens], tokens, tokens[1:], strict=False):
+        depth += (token in b"}]") - (token in b"{[")
+        if token == b":" and depth <= 2:
+            yield depth, name[1:-1], value
