@@ -13,4 +13,10 @@ class Rule(Section, frozen=True):
 
 class Limit(Section, frozen=True):
     rate: str
-    match: str = ""
+    """Calls in a period, as in `60/min`."""
+    match: str = "method:tools/call"
+    per: tuple[Literal["caller", "server", "tool"], ...] = ("caller", "server", "tool")
+    """What has an allowance of its own."""
+    burst: int | None = None
+    """How many calls may come at once; by default, a whole period's."""
+    reason: str | None = None
