@@ -1,0 +1,110 @@
+"""`mcp-audit deps`."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mcp_audit.cli.options import with_settings
+from mcp_audit.errors import AuditError
+from mcp_audit.text import printable
+
+if TYPE_CHECKING:
+    from mcp_audit.deps.report import Report
+    from mcp_audit.deps.sources import Source
+    from mcp_audit.settings import Settings
+
+
+@click.command()
+@click.argument("source")
+@click.option(
+    "--advisories",
+    "dumps",
+    metavar="ZIP",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Read this OSV dump and do not ask the service. Repeat it for each ecosystem.",
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["markdown", "json"], case_sensitive=False),
+    help="[default: json if the output file ends in .json, else markdown]",
+)
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the report to this file.")
+@click.option(
+    "--fail-on",
+    type=click.Choice(["critical", "high", "moderate", "medium", "low"], case_sensitive=False),
+    help="Exit 1 if a vulnerability is at least this severe, or has no rating.",
+)
+@click.option("--omit-dev", is_flag=True, help="Leave out what only development needs.")
+@with_settings
+def deps(
+    settings: "Settings",
+    source: str,
+    dumps: tuple[Path, ...],
+    form: str | None,
+    output: Path | None,
+    fail_on: str | None,
+    omit_dev: bool,
+) -> None:
+    """Report the known vulnerabilities of a server and its dependencies. Nothing is installed or run.
+
+    \b
+    SOURCE is one of:
+      a folder                  .
+      a git URL                 https://github.com/OWNER/REPO/tree/BRANCH/FOLDER
+                                git@HOST:REPO.git#REF:FOLDER
+      a published package       npm:NAME[@VERSION]   pypi:NAME[==VERSION]
+      a recorded stdio server   its name, if npx or uvx started it
+    """
+    import asyncio
+
+    from mcp_audit.deps import markdown, sources
+    from mcp_audit.deps.audit import advisories_for, audit
+
+    async def work() -> "Report":
+        # Ending as Ctrl-C does lets the temporary folders be removed.
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        found = sources.parse(source) or await _recorded(settings, source)
+        return await audit(source, found, advisories_for(settings, dumps), _progress, dev=not omit_dev)
+
+    report = asyncio.run(work())
+    as_json = form == "json" or (not form and output is not None and output.suffix.lower() == ".json")
+    _deliver(report.as_json() if as_json else markdown.render(report), output, report.headline())
+    if fail_on:
+        _gate(report, fail_on)
+
+
+async def _recorded(settings: "Settings", name: str) -> "Source":
+    from mcp_audit.deps.sources import FORMS, public
+
+    raise AuditError(f"Found nothing to audit at '{public(name)}'. Give {FORMS}.")
+
+
+async def _progress(_done: int, message: str) -> None:
+    if sys.stderr.isatty():
+        click.echo(f"{printable(message)}...", err=True)
+
+
+def _deliver(text: str, output: Path | None, headline: str) -> None:
+    from mcp_audit.files import replacing
+
+    if output is None or str(output) == "-":
+        click.echo(text.encode(), nl=False)
+        return
+    with replacing(output) as file:
+        file.write(text.encode())
+    click.echo(f"{headline} The report is in {output}.", err=True)
+
+
+def _gate(report: "Report", word: str) -> None:
+    from mcp_audit.deps.severity import level_named, reaches
+
+    threshold = level_named(word)
+    if failing := [each.severity for each in report.vulnerabilities if reaches(each.severity, threshold)]:
+        unrated = failing.count("unknown")
+        click.echo(f"Failed: {len(failing) - unrated} rated {threshold} or worse, {unrated} with no rating.", err=True)
+        sys.exit(1)

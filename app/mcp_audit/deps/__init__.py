@@ -1,0 +1,1 @@
+"""The dependency audit: from a source to a graph of packages, and from advisories to a report."""

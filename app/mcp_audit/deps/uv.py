@@ -1,0 +1,56 @@
+"""Versions for Python requirements, chosen by uv without building anything."""
+
+import json
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from mcp_audit.deps import requirements
+from mcp_audit.deps.folder import Folder
+from mcp_audit.deps.graph import Gap
+from mcp_audit.deps.programs import Outcome, one_line, run, scratch
+from mcp_audit.deps.requirements import Requirements, Wanted
+from mcp_audit.deps.sources import public
+from mcp_audit.errors import AuditError
+
+_ARGUMENTS = (
+    *("pip", "compile", "wanted.in", "--constraints=constraints.in", "--output-file=pins.txt", "--universal"),
+    *("--only-binary=:all:", "--no-python-downloads", "--no-header", "--color=never", "--quiet"),
+)
+_NO_WHEEL = re.compile(r"Wheels are required for `([\w.-]+)`")
+_NEWER_PYTHON = re.compile(r"depends on Python>=3\.(\d+)")
+
+
+async def resolve(
+    wanted: Sequence[Wanted], constraints: Sequence[Wanted] = (), requires_python: str = "", deps: bool = True
+) -> Requirements:
+    """Pins for every platform, and for our Python or the oldest newer one that the packages accept."""
+    minor = max([sys.version_info.minor, *map(int, re.findall(r"[>~=]=\s*3\.(\d+)", requires_python))])
+    unbuilt: set[str] = set()
+    with scratch() as folder:
+        (folder / "wanted.in").write_text("".join(f"{each.requirement}\n" for each in wanted), "utf-8")
+        (folder / "constraints.in").write_text("".join(f"{each.requirement}\n" for each in constraints), "utf-8")
+        while not (outcome := await _compile(folder, minor, unbuilt, deps)).ok:
+            cause = " ".join(outcome.errors.split())
+            if newer := [found for found in map(int, _NEWER_PYTHON.findall(cause)) if found > minor]:
+                minor = min(newer)
+            elif more := set(_NO_WHEEL.findall(cause)) - unbuilt:
+                unbuilt |= more
+            else:
+                raise AuditError(f"uv could not resolve the dependencies: {one_line(public(cause))}")
+        pins = requirements.read(Folder(folder, folder), "pins.txt")
+    reason = "has no wheel and is never built, so it was checked but its own dependencies are unknown"
+    pins.gaps |= {Gap(f"{each.name}@{each.pin}", reason) for each in pins.wanted if each.name in unbuilt}
+    return pins
+
+
+async def _compile(folder: Path, minor: int, unbuilt: set[str], deps: bool) -> Outcome:
+    # Told that a package needs nothing, uv picks a version of it without building its source to ask.
+    metadata = ", ".join(f"{{ name = {json.dumps(name)} }}" for name in unbuilt)
+    # Being a workspace of its own stops uv from looking for settings in the folders above.
+    (folder / "pyproject.toml").write_text(f"[tool.uv]\ndependency-metadata = [{metadata}]\n[tool.uv.workspace]\n")
+    options = [f"--python={sys.executable}", f"--python-version=3.{minor}", *([] if deps else ["--no-deps"])]
+    return await run(find_uv_bin(), *_ARGUMENTS, *options, *(f"--no-binary={name}" for name in unbuilt), folder=folder)
