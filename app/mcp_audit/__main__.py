@@ -6,16 +6,25 @@ from mcp_audit.errors import AuditError
 
 
 def main() -> None:
-    from mcp_audit.cli.main import cli
-
-    arguments = sys.argv[1:]
     try:
-        cli(["stdio", *arguments] if arguments[:1] == ["--"] else arguments, prog_name="mcp-audit")
+        _run(sys.argv[1:])
     except AuditError as error:
         from mcp_audit.text import printable
 
         print(f"mcp-audit: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(getattr(error, "exit_code", 2))
+
+
+def _run(arguments: list[str]) -> None:
+    if arguments[:1] == ["--"]:
+        if command := arguments[1:]:
+            from mcp_audit.cli.shim import start
+
+            sys.exit(start(command))
+        arguments = ["stdio"]
+    from mcp_audit.cli.main import cli
+
+    cli(arguments, prog_name="mcp-audit", windows_expand_args=False)
 
 
 if __name__ == "__main__":

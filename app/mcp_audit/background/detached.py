@@ -1,0 +1,99 @@
+"""Gets a shim's or the library's journal indexed, without either waiting for a database."""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from time import monotonic
+from typing import Final, Self
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from mcp_audit.errors import AuditError
+from mcp_audit.settings import Settings, loader, state
+
+log = logging.getLogger("mcp_audit")
+
+_INTERVAL: Final = 3.0
+_LONGEST_INTERVAL: Final = 300.0
+
+
+class Indexing:
+    """Enter it around a recording, and call `attend` every second or so.
+
+    All recordings on a state folder share one indexer, which outlives the one that started it. Only a log file needs
+    a background process of the recording's own.
+    """
+
+    def __init__(self, settings: Settings, launch: str) -> None:
+        if settings.log.file == "-":
+            raise AuditError(
+                "Standard output carries the server's messages, so it cannot be the log file. Give a path."
+            )
+        self._settings, self._launch = settings, launch
+        self._indexer: subprocess.Popen[bytes] | None = None
+        self._due, self._interval = 0.0, _INTERVAL
+        self._finished = threading.Event()
+        self._logger = threading.Thread(target=self._keep_log, name="mcp-audit-log") if settings.log.file else None
+
+    def __enter__(self) -> Self:
+        if self._logger:
+            self._logger.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._finished.set()
+        if self._logger:
+            self._logger.join()
+        else:
+            self._start_if_missing()
+
+    def attend(self) -> None:
+        if monotonic() >= self._due and not (self._logger and self._logger.is_alive()):
+            self._start_if_missing()
+            self._due = monotonic() + self._interval
+
+    def _keep_log(self) -> None:
+        from mcp_audit.background.supervisor import Supervisor
+
+        try:
+            with Supervisor(self._settings, self._launch, admin=False):
+                self._finished.wait()
+        except AuditError as error:
+            log.error("mcp-audit: no log file is written. %s", error)
+
+    def _start_if_missing(self) -> None:
+        if self._indexer:
+            if (code := self._indexer.poll()) is None:
+                return
+            if code and self._interval == _INTERVAL:
+                log.warning("mcp-audit: indexing failed; traffic waits in the journal. `mcp-audit sessions` says why.")
+            self._interval = min(2 * self._interval, _LONGEST_INTERVAL) if code else _INTERVAL
+            self._indexer = None
+        with suppress(Timeout, OSError, AuditError):  # Whatever reads the record indexes it first.
+            with FileLock(state.journal_folder(self._settings) / "indexer.lock", timeout=0, mode=0o600):
+                pass
+            self._indexer = _start_indexer(self._settings)
+
+
+def _start_indexer(settings: Settings) -> "subprocess.Popen[bytes]":
+    """It shares no stream, group or folder with us: a client waits for the first and kills the second."""
+    flags = 0
+    if sys.platform == "win32":
+        flags = subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "mcp_audit.background.indexing"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd=os.path.abspath(os.sep),
+        start_new_session=True,
+        creationflags=flags,
+    )
+    assert process.stdin
+    with process.stdin:
+        process.stdin.write(loader.dump(msgspec.structs.replace(settings, db=str(state.database(settings)))))
+    return process

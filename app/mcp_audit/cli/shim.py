@@ -1,0 +1,15 @@
+"""Starts the shim. Apart from cli/stdio.py, so that `mcp-audit -- COMMAND` need not load click."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mcp_audit.background.detached import Indexing
+from mcp_audit.capture.journal import new_launch
+from mcp_audit.settings import load
+from mcp_audit.stdio import shim
+
+
+def start(command: Sequence[str], **flags: Any) -> int:
+    settings, launch = load(**flags), new_launch()
+    with Indexing(settings, launch) as indexing:
+        return shim.run(settings, command, launch, indexing.attend)
