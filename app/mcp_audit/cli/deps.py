@@ -2,8 +2,9 @@
 
 import signal
 import sys
+from collections.abc import Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -60,22 +61,36 @@ def deps(
       a published package       npm:NAME[@VERSION]   pypi:NAME[==VERSION]
       a recorded stdio server   its name, if npx or uvx started it
     """
-    import asyncio
-
     from mcp_audit.deps import markdown, sources
     from mcp_audit.deps.audit import advisories_for, audit
 
     async def work() -> "Report":
-        # Ending as Ctrl-C does lets the temporary folders be removed.
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
         found = sources.parse(source) or await _recorded(settings, source)
         return await audit(source, found, advisories_for(settings, dumps), _progress, dev=not omit_dev)
 
-    report = asyncio.run(work())
+    report = _run(work())
     as_json = form == "json" or (not form and output is not None and output.suffix.lower() == ".json")
     _deliver(report.as_json() if as_json else markdown.render(report), output, report.headline())
     if fail_on:
         _gate(report, fail_on)
+
+
+def _run(work: Coroutine[Any, Any, "Report"]) -> "Report":
+    """Run so that being terminated, like Ctrl-C, still stops npm and removes the temporary folders."""
+    import asyncio
+
+    async def stoppable() -> "Report":
+        task = asyncio.create_task(work)
+        if sys.platform != "win32":
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        return await task
+
+    try:
+        return asyncio.run(stoppable())
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        raise AuditError("The audit was stopped before it had a result.") from None
 
 
 async def _recorded(settings: "Settings", name: str) -> "Source":

@@ -10,7 +10,7 @@ LIST_ALL = 20  # Up to this many chains are all shown.
 PER_DIRECT = 3  # Past that, this many for each direct dependency.
 _STEPS = 1000  # Work after which listing all is given up: the count of chains can be exponential.
 
-Chain = tuple[Package, ...]  # From a package of the project down to the one that was asked for.
+Chain = tuple[str, ...]  # From a package of the project down to the one that was asked for.
 
 
 class _Path(NamedTuple):
@@ -55,7 +55,7 @@ class Chains:
             if exhaustive and (not complete or steps > _STEPS or len(chains) >= width):
                 return chains, False
             if path.node.own:
-                chains.add(tuple(node.package for node in path.nodes()))
+                chains.add(tuple(map(str, path.nodes())))
                 continue
             for parent in self._dependents[path.node]:
                 count = passed.get(parent, 0)

@@ -63,8 +63,8 @@ class Findings:
             fixed_version=versions.fix(package),
             dev_only=package not in self._runtime,
             is_project=package in self._own,
-            direct_dependencies=list(dict.fromkeys(str(chain[1]) for chain in chains if len(chain) > 1)),
-            chains=[[str(link) for link in chain] for chain in chains],
+            direct_dependencies=list(dict.fromkeys(chain[1] for chain in chains if len(chain) > 1)),
+            chains=[list(chain) for chain in chains],
             chains_complete=complete,
         )
 

@@ -29,7 +29,11 @@ class Node:
 
     package: Package
     own: bool = False  # Part of the audited project, so chains start here.
+    alias: str = ""  # The name under which it is installed, if that is not its own.
     needs: dict["Node", bool] = field(default_factory=dict, repr=False)  # True where only development needs it.
+
+    def __str__(self) -> str:
+        return f"{self.alias}@npm:{self.package}" if self.alias else str(self.package)
 
     def need(self, other: "Node", dev: bool = False) -> None:
         if other is not self:

@@ -16,8 +16,8 @@ def blocks(report: Report) -> Iterator[str]:
     worst: dict[str, str] = {}
     chains: dict[str, list[list[str]]] = {}
     for vulnerability, each in report.occurrences():
-        worst.setdefault(str(each), vulnerability.severity)
-        chains.setdefault(str(each), each.chains or [[str(each)]])
+        for chain in chains.setdefault(str(each), each.chains or [[str(each)]]):
+            worst.setdefault(chain[-1], vulnerability.severity)
     numbers, edges, complete = _select(list(chains.values()))
     lines = [
         f'n{number}["{_label(name)} ({worst[name]})"]:::{worst[name]}'

@@ -138,7 +138,8 @@ def _node(path: str, entry: _Entry) -> Node:
     if not installed:  # A workspace is named after its folder unless the entry says otherwise.
         scope, name = posixpath.basename(posixpath.dirname(path)), posixpath.basename(path)
         name = f"{scope}/{name}" if scope.startswith("@") else name
-    return Node(Package("npm", entry.name or name, entry.version), own=not installed)
+    alias = name if installed and entry.name not in ("", name) else ""
+    return Node(Package("npm", entry.name or name, entry.version), own=not installed, alias=alias)
 
 
 def _from_registry(package: Package, resolved: str | bool | None) -> bool:

@@ -128,9 +128,10 @@ def _question(package: Package, token: str) -> dict[str, Any]:
 
 async def _together(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Run all at once. The first failure stops the others."""
+    tasks = [asyncio.create_task(job) for job in jobs]
     try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(job) for job in jobs]
-    except* AuditError as failures:
-        raise failures.exceptions[0] from None
-    return [task.result() for task in tasks]
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,6 +1,5 @@
 """Which versions advisories affect."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -85,25 +84,30 @@ class Versions:
 
 
 def _spans(ecosystem: str, source: Range) -> Iterator[Span]:
-    """Walk the events in the order of their versions. Several may share one."""
-    events: dict[tuple[Any, ...], dict[str, str]] = defaultdict(dict)
+    """Pair starts and ends in the order of their versions. Events come in any order, and real spans overlap."""
+    starts: list[Point] = []
+    spare: list[Point] = []  # Starts inside a span that has ended. Each waits for an end that has no other.
+    for point, kind in sorted(_events(ecosystem, source), key=lambda event: (event[0].place, event[1] != "introduced")):
+        if kind == "introduced":
+            starts.append(point)
+        elif starts:
+            if starts[0].place < point.place:
+                yield Span(starts[0], point)
+            spare = [start for start in starts[1:] if start.place < point.place]
+            starts = [start for start in starts[1:] if start.place == point.place]
+        elif spare:
+            yield Span(spare.pop(0), point)
+    if starts:
+        yield Span(starts[0], _LAST)
+
+
+def _events(ecosystem: str, source: Range) -> Iterator[tuple[Point, str]]:
     for event in source.events:
         for kind, version in event.items():
-            point = _FIRST if (kind, version) == ("introduced", "0") else Point.at(ecosystem, version)
-            events[point.place][kind] = version
-    start: Point | None = None
-    for place, kinds in sorted(events.items(), key=lambda item: item[0]):
-        if "introduced" in kinds:
-            if not start and "fixed" not in kinds:
-                start = _FIRST if place == _FIRST.place else Point.at(ecosystem, kinds["introduced"])
-        elif start and "fixed" in kinds:
-            yield Span(start, Point.at(ecosystem, kinds["fixed"]))
-            start = None
-        if start and "last_affected" in kinds:
-            yield Span(start, Point.at(ecosystem, kinds["last_affected"], after=True))
-            start = None
-    if start:
-        yield Span(start, _LAST)
+            if (kind, version) == ("introduced", "0"):
+                yield _FIRST, kind
+            elif kind in ("introduced", "fixed", "last_affected"):
+                yield Point.at(ecosystem, version, after=kind == "last_affected"), kind
 
 
 def _merge(spans: list[Span]) -> list[Span]:
