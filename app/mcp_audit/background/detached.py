@@ -6,8 +6,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from time import monotonic
-from typing import Final, Self
+from typing import Final
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -17,12 +16,14 @@ from mcp_audit.settings import Settings, loader, state
 
 log = logging.getLogger("mcp_audit")
 
+_FIRST_CHECK: Final = 1.0
+"""Seconds. The server starts first: its client is waiting."""
 _INTERVAL: Final = 3.0
 _LONGEST_INTERVAL: Final = 300.0
 
 
 class Indexing:
-    """Enter it around a recording, and call `attend` every second or so.
+    """Enter it around a recording.
 
     All recordings on a state folder share one indexer, which outlives the one that started it. Only a log file needs
     a background process of the recording's own.
@@ -30,44 +31,42 @@ class Indexing:
 
     def __init__(self, settings: Settings, launch: str) -> None:
         if settings.log.file == "-":
-            raise AuditError(
-                "Standard output carries the server's messages, so it cannot be the log file. Give a path."
-            )
+            raise AuditError("Standard output carries the server's messages, so it cannot be the log. Give a path.")
         self._settings, self._launch = settings, launch
         self._indexer: subprocess.Popen[bytes] | None = None
-        self._due, self._interval = 0.0, _INTERVAL
+        self._interval = _INTERVAL
         self._finished = threading.Event()
-        self._logger = threading.Thread(target=self._keep_log, name="mcp-audit-log") if settings.log.file else None
+        self._thread = threading.Thread(target=self._attend, name="mcp-audit-indexing", daemon=True)
 
-    def __enter__(self) -> Self:
-        if self._logger:
-            self._logger.start()
-        return self
+    def __enter__(self) -> None:
+        self._thread.start()
 
     def __exit__(self, *_: object) -> None:
         self._finished.set()
-        if self._logger:
-            self._logger.join()
-        else:
-            self._start_if_missing()
+        self._thread.join()
 
-    def attend(self) -> None:
-        if monotonic() >= self._due and not (self._logger and self._logger.is_alive()):
+    def _attend(self) -> None:
+        if self._settings.log.file and self._keep_log():
+            return
+        pause = _FIRST_CHECK
+        while not self._finished.wait(pause):
             self._start_if_missing()
-            self._due = monotonic() + self._interval
+            pause = self._interval
+        self._start_if_missing()
 
-    def _keep_log(self) -> None:
+    def _keep_log(self) -> bool:
         from mcp_audit.background.supervisor import Supervisor
 
         try:
             with Supervisor(self._settings, self._launch, admin=False):
-                self._finished.wait()
+                return self._finished.wait()
         except AuditError as error:
             log.error("mcp-audit: no log file is written. %s", error)
+        return False
 
     def _start_if_missing(self) -> None:
         if self._indexer:
-            if (code := self._indexer.poll()) is None:
+            if (code := self._indexer.returncode) is None:
                 return
             if code and self._interval == _INTERVAL:
                 log.warning("mcp-audit: indexing failed; traffic waits in the journal. `mcp-audit sessions` says why.")
@@ -93,6 +92,7 @@ def _start_indexer(settings: Settings) -> "subprocess.Popen[bytes]":
         start_new_session=True,
         creationflags=flags,
     )
+    threading.Thread(target=process.wait, name="mcp-audit-reaper", daemon=True).start()
     assert process.stdin
     with process.stdin:
         process.stdin.write(loader.dump(msgspec.structs.replace(settings, db=str(state.database(settings)))))

@@ -11,5 +11,5 @@ from mcp_audit.stdio import shim
 
 def start(command: Sequence[str], **flags: Any) -> int:
     settings, launch = load(**flags), new_launch()
-    with Indexing(settings, launch) as indexing:
-        return shim.run(settings, command, launch, indexing.attend)
+    with Indexing(settings, launch):
+        return shim.run(settings, command, launch)

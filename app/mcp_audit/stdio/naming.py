@@ -6,14 +6,31 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PureWindowsPath
 from typing import Final
 
-_LAUNCHERS = r"npx|npm|pnpm|pnpx|yarn|bunx?|deno|node|tsx|uvx?|pipx|poetry|py|pythonw?[\d.]*|docker|podman|java|dotnet|go|ruby|env|cmd|(ba|z)?sh"  # noqa: E501
+_LAUNCHERS = (
+    r"npx|npm|pnpm|pnpx|yarn|bunx?|deno|node|tsx|uvx?|pipx|poetry|py|pythonw?[\d.]*"
+    r"|docker|podman|java|dotnet|go|ruby|env|cmd|(ba|z)?sh"
+)
 _VERBS: Final = {"run", "exec", "dlx", "tool", "x", "/c"}
 _TAKE_A_VALUE: Final = {
     *("--from", "--with", "--python", "--directory", "--project", "--package", "--spec", "--index", "--extra"),
     *("--env", "--env-file", "--volume", "--mount", "--name", "--network", "--user", "--workdir", "--platform"),
     *("--entrypoint", "--pull", "--import", "--require", "-e", "-v", "-p", "-w", "-r", "-X", "-W", "-cp"),
 }
-_SAY_NOTHING: Final = {"index", "main", "__main__", "cli", "dist", "build", "src", "lib", "bin", "out"}
+_SAY_NOTHING: Final = {
+    "index",
+    "main",
+    "__main__",
+    "cli",
+    "dist",
+    "build",
+    "src",
+    "lib",
+    "bin",
+    "out",
+    "server",
+    "mcp",
+    "..",
+}
 _ENDING = r"(?i)\.(exe|cmd|bat|py|[cm]?[jt]s|jar|dll|rb|sh|go|git)$"
 
 
@@ -33,6 +50,8 @@ def server_name(command: Sequence[str]) -> str:
 def _short(word: str) -> str:
     path = PureWindowsPath(re.sub(r"(?<=[^/\\])(@|==)[^/\\]*$|(?<=\w\w):[\w.-]+$", "", word))  # Takes either slash.
     parts = [*path.parts[bool(path.anchor) : -1], re.sub(_ENDING, "", path.name)]
+    if word.startswith("@") and parts[-1] in _SAY_NOTHING:
+        return "-".join(parts)[1:81]
     return next((part for part in reversed(parts) if part not in _SAY_NOTHING), parts[-1])[:80]
 
 

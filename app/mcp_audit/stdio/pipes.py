@@ -37,11 +37,13 @@ class Outlet:
             else:
                 self._send(line + b"\n")
 
-    def close(self) -> None:
-        with self._writing:
+    def close(self, patience: float = -1) -> None:
+        """With `patience`, gives up after so many seconds if a write is stuck."""
+        if self._writing.acquire(timeout=patience):
             if self._waiting:
                 self._send(b"".join((b"\n", *self._waiting)))
             self._file.close()
+            self._writing.release()
 
     def _send(self, data: bytes) -> None:
         if self._file.closed:

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic, sleep
@@ -64,6 +64,7 @@ class Relay:
         self._events: SimpleQueue[_Event] = SimpleQueue()
         self._seen: dict[_Event, float] = {}
         to_server, to_client = Outlet(server.stdin), Outlet(client.receives, self.abandon)
+        self._to_client = to_client
         self._asking = (
             GuardedFlow(tap, to_server, to_client, policy, peer) if policy else Flow("c2s", tap, to_server, to_client)
         )
@@ -84,13 +85,13 @@ class Relay:
         """Nobody waits for answers any more."""
         self._events.put("client_left")
 
-    def run(self, each_second: Callable[[], object]) -> int:
+    def run(self) -> int:
         """Relay until the server has gone. Gives its exit code, or its signal's number negated."""
         waiter = threading.Thread(target=self._await_exit, name="mcp-audit-exit", daemon=True)
         for thread in (self._input, self._output, self._errors, waiter):
             thread.start()
         try:
-            self._serve(each_second)
+            self._serve()
         finally:
             stopped = "exited" not in self._seen or "terminated" in self._seen
             self._stop_group()
@@ -99,6 +100,7 @@ class Relay:
             self._drain(self._output, patience=float("inf"))
             self._drain(self._errors, patience=EXIT_GRACE)
             self._tap.close("complete" if code == 0 or stopped else "broken", describe_exit(code))
+            self._to_client.close(patience=0.5)
         return code
 
     def _end_input(self) -> None:
@@ -115,13 +117,12 @@ class Relay:
             return True
         return False
 
-    def _serve(self, each_second: Callable[[], object]) -> None:
+    def _serve(self) -> None:
         """Returns when the server has exited, or is to be stopped."""
         seen, steps = self._seen, 0
         while "exited" not in seen and "terminated" not in seen:
-            if self._listen(1):
+            if self._listen(0.5):
                 continue
-            each_second()
             writing, steps = self._output.steps != steps or steps % 2, self._output.steps
             owing = (writing or self._asking.calls > self._answering.calls) and "client_left" not in seen
             if seen and monotonic() - min(seen.values()) >= (ANSWER_GRACE if owing else EXIT_GRACE):

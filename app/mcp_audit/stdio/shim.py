@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import IO
 
@@ -14,7 +14,7 @@ from mcp_audit.stdio.tap import recorder_for
 _RELAYED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 
-def run(settings: Settings, command: Sequence[str], launch: str, each_second: Callable[[], object]) -> int:
+def run(settings: Settings, command: Sequence[str], launch: str) -> int:
     """The server's exit code; 128 and the signal's number if one ended it."""
     client = _standard_streams()
     relay: Relay | None = None
@@ -26,7 +26,7 @@ def run(settings: Settings, command: Sequence[str], launch: str, each_second: Ca
         relay = Relay(settings, recorder, Command(command), client)
         for number in early:
             relay.signal(number)
-        code = relay.run(each_second)
+        code = relay.run()
     return code if code >= 0 else 128 - code
 
 

@@ -1,0 +1,100 @@
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+
+from mcp_audit.capture.events import Body
+from mcp_audit.capture.recorder import RecordingError
+from mcp_audit.protocol.jsontext import is_json
+from mcp_audit.stdio.flows import Flow
+from mcp_audit.stdio.naming import server_name
+from mcp_audit.stdio.pipes import Outlet
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("npx -y @modelcontextprotocol/server-filesystem@2025.8.1 /home/me", "server-filesystem"),
+        (r"cmd /c npx.cmd -y @playwright/mcp@latest", "playwright-mcp"),
+        ("uvx --from git+https://example.com/x mcp-server-git==1.2 --repository .", "mcp-server-git"),
+        ("uv --directory /srv/app run weather.py", "weather"),
+        ("/usr/bin/python3.12 -u -m notes_server", "notes_server"),
+        ("python /srv/weather/server.py", "weather"),
+        ("python server.py", "server"),
+        (r"node C:\servers\weather\dist\index.js", "weather"),
+        ("docker run -i --rm -e TOKEN ghcr.io/github/github-mcp-server:v1", "github-mcp-server"),
+        ("env DEBUG=1 ./bin/tickets --verbose", "tickets"),
+        ("python -c print(1)", "python"),
+        ("cat", "cat"),
+    ],
+)
+def test_server_is_named_after_what_its_launcher_runs(command, name):
+    assert server_name(command.split()) == name
+
+
+class Witness:
+    """Both the record and the far side of a flow, to see which of them had a message first."""
+
+    def __init__(self):
+        self.recorded, self.forwarded, self.told, self.full = [], b"", [], False
+        self.body, self.interject = Body, self.told.append
+
+    def record(self, _direction, bodies):
+        if self.full:
+            raise RecordingError("No room.")
+        self.recorded += [body.data for body in bodies]
+
+    def write(self, data):
+        self.forwarded += data
+        readable = [line.strip() for line in self.forwarded.split(b"\n") if line.startswith(b"{") and is_json(line)]
+        assert set(readable) <= {line.strip() for line in self.recorded}
+
+    def close(self):
+        pass
+
+
+LINES = [
+    b'{"id":1,"method":"a","params":{"b":[{}]}}',
+    '{"id":"é語🚀\u2028","result":{}} \r'.encode(),
+    b"",
+    b"\xff [ok]",
+]
+
+
+@hypothesis_settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(LINES), min_size=1, max_size=5), st.lists(st.integers(1, 50), min_size=1))
+def test_any_chunking_forwards_the_same_bytes_and_no_message_before_it_is_recorded(lines, sizes):
+    witness, stream = Witness(), b"\n".join(lines)
+    flow, rest = Flow("c2s", witness, witness, witness), stream
+    while rest:
+        sizes.append(size := sizes.pop(0))
+        flow.feed(rest[:size])
+        rest = rest[size:]
+    flow.finish()
+    assert witness.forwarded == stream
+    assert witness.recorded == (lines if lines[-1] else lines[:-1])
+
+
+def test_line_that_cannot_be_recorded_is_never_completed():
+    witness = Witness()
+    flow = Flow("c2s", witness, witness, witness)
+    flow.feed(b'{"id":7,"method":"a"}')
+    witness.full = True
+    flow.feed(b'\n{"id":8,')
+    witness.full = False
+    flow.feed(b'"method":"b"}\n')
+    assert witness.forwarded == b'{"id":7,"method":"a"\n{"id":8,"method":"b"}\n'
+    assert witness.told == [b'{"jsonrpc":"2.0","id":7,"error":{"code":-32603,"message":"No room."}}']
+
+
+def test_our_own_answer_waits_for_the_end_of_the_servers_line():
+    reading, writing = os.pipe()
+    outlet = Outlet(os.fdopen(writing, "wb", 0))
+    outlet.write(b"first ")
+    outlet.interject(b"ours")
+    outlet.write(b"line\nsecond")
+    outlet.close()
+    with os.fdopen(reading, "rb") as file:
+        assert file.read() == b"first line\nours\nsecond"
