@@ -1,5 +1,6 @@
 import shlex
 import subprocess
+import sys
 
 import pytest
 
@@ -52,16 +53,33 @@ def test_only_registry_packages_can_be_named(text):
         ("uvx --from git+https://example.invalid/r@v1 run", Repository("https://example.invalid/r", "v1")),
     ],
 )
-def test_launcher_command_names_its_package(line, source):
-    assert launched(shlex.split(line)) == source
+def test_launcher_command_names_its_package(line, source, tmp_path):
+    assert launched(shlex.split(line), tmp_path) == source
 
 
 @pytest.mark.parametrize(
-    "line", ["node server.js", "npx -y", "npx ./here", "npx --registry=x a", "uvx -i x a", "env", ""]
+    "line",
+    ["node server.js", "npx -y", "npx tsx server.ts", "npx ./here", "npx --registry=x a", "uvx -i x a", "env", ""],
 )
-def test_command_whose_package_is_uncertain_is_refused(line):
+def test_command_whose_package_is_uncertain_is_refused(line, tmp_path):
     with pytest.raises(AuditError, match="server"):
-        launched(shlex.split(line))
+        launched(shlex.split(line), tmp_path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="The stand-in for uvx is a shell script")
+def test_recorded_server_is_audited_by_its_latest_command(audited, refused, registry, project, tmp_path):
+    registry.wheel("bad", "1.0")
+    registry.wheel("bad", "2.0")
+    uvx = write(tmp_path, {"uvx": "#!/bin/sh\ncat\n"}) / "uvx"
+    uvx.chmod(0o755)
+    ping = b'{"jsonrpc":"2.0","id":1,"method":"ping"}\n'
+    for name, *arguments in (("my files", "bad@2.0"), ("my files", "bad@1.0"), ("local", "--from", ".", "run")):
+        shim = [sys.executable, "-m", "mcp_audit", "stdio", "--name", name, "--", uvx, *arguments]
+        subprocess.run(shim, input=ping, cwd=write(project, SIMPLE), capture_output=True, check=True)
+    assert chains(audited("my files")) == ["bad@1.0"]
+    assert audited("local")["projects"] == ["app@1.0.0"]
+    assert "Did you mean 'my files'?" in refused("my filez")
+    assert "no folder './my files'" in refused("./my files")
 
 
 def git(folder, *arguments):

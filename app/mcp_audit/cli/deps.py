@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mcp_audit.cli.options import with_settings
-from mcp_audit.errors import AuditError
+from mcp_audit.errors import AuditError, suggestion
 from mcp_audit.text import printable
 
 if TYPE_CHECKING:
@@ -94,9 +94,28 @@ def _run(work: Coroutine[Any, Any, "Report"]) -> "Report":
 
 
 async def _recorded(settings: "Settings", name: str) -> "Source":
+    """What the latest stdio session of a recorded server ran."""
+    from mcp_audit.deps.launchers import launched
     from mcp_audit.deps.sources import FORMS, public
+    from mcp_audit.filters import quote
+    from mcp_audit.record import open_store
 
-    raise AuditError(f"Found nothing to audit at '{public(name)}'. Give {FORMS}.")
+    if not name.strip() or name.startswith((".", "~")) or Path(name).is_absolute():
+        raise AuditError(f"There is no folder '{name}'. Check the path.")
+    async with open_store(settings) as record:
+        known = await record.names("server")
+        if name not in known:
+            hint = f" As for recorded servers: {suggestion(name, known)}" if known else ""
+            raise AuditError(f"Found nothing to audit at '{public(name)}'. Give a recorded server, {FORMS}.{hint}")
+        cursor = None
+        while True:
+            page = await record.sessions(f"server:{quote(name)}", cursor=cursor)
+            for session in page.items:
+                if (session.server, session.transport) == (name, "stdio"):
+                    detail = await record.session(session.id)
+                    return launched(detail.command or [], Path(detail.cwd or ""))
+            if not (cursor := page.next_cursor):
+                raise AuditError(f"'{name}' was not recorded over stdio, so its package is unknown. Give {FORMS}.")
 
 
 async def _progress(_done: int, message: str) -> None:

@@ -49,7 +49,7 @@ class Gap:
 
 
 FOREIGN = "does not come from a registry, so only the name and version that it claims were checked"
-UNFETCHED = "does not come from a registry, so it was not fetched"
+UNFETCHED = "is not declared as a release in the registry, so it was not fetched"
 
 
 @dataclass

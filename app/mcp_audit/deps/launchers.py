@@ -31,10 +31,12 @@ _UNFOLLOWED = re.compile(
     "--(registry|before|index|default-index|index-url|extra-index-url|find-links|with-editable|with-requirements"
     "|constraints|overrides|exclude-newer|resolution)|-[if]"
 )
+# Auditing one of these would say nothing about the script that it runs.
+_INTERPRETERS = re.compile(r"(tsx|ts-node|vite-node|node|nodemon|bun|deno|python[\d.]*|mcp|fastmcp)([@=\[].*)?")
 
 
-def launched(command: Sequence[str]) -> Source:
-    """The source of the server that a recorded command line started."""
+def launched(command: Sequence[str], cwd: Path) -> Source:
+    """The source of the server that a command line started in the folder `cwd`."""
     launcher, arguments = _launcher(command)
     options = list(_options(arguments, _VALUED[launcher].split()))
 
@@ -47,9 +49,11 @@ def launched(command: Sequence[str]) -> Source:
     specs = (values("-p", "--package") if launcher == "npx" else values("--from")) or values("")
     if not specs:
         raise AuditError(f"The server's {launcher} command names no package. Give {sources.FORMS}.")
+    if len(specs) == 1 and _INTERPRETERS.fullmatch(specs[0]):
+        raise AuditError(f"The server is a script that {specs[0]} runs. Give the script's project folder.")
     if launcher == "uvx":
         specs += [part for value in values("-w", "--with") for part in re.split(r",(?=\s*\w)(?![^\[]*\])", value)]
-    return _source(launcher, specs)
+    return _source(launcher, specs, cwd)
 
 
 def _launcher(command: Sequence[str]) -> tuple[str, Sequence[str]]:
@@ -76,17 +80,17 @@ def _options(arguments: Sequence[str], valued: list[str]) -> Iterator[tuple[str,
         yield name, next(words, "") if name in valued and not equals else value
 
 
-def _source(launcher: str, specs: list[str]) -> Source:
+def _source(launcher: str, specs: list[str], cwd: Path) -> Source:
     if len(specs) == 1:
         spec = re.sub(r"^[\w.\[\],-]+\s*@\s*(?=git\+)", "", specs[0])
         if launcher == "npx" and re.fullmatch(r"\w[\w-]*/[\w.-]+(#.*)?", spec):
             spec = f"github:{spec}"
         if found := sources.repository(spec):
             return found
-        if Path(spec).is_absolute() and Path(spec).is_dir():
-            return Local(Path(spec).resolve())
-        if spec.startswith((".", "/")):
-            raise AuditError(f"The server was started from the folder {spec}. Give that folder's present path.")
+        if spec.startswith(".") or Path(spec).is_absolute():
+            if not (cwd / spec).is_dir():
+                raise AuditError(f"The server was started from {cwd / spec}, which is no folder now. Give its path.")
+            return Local((cwd / spec).resolve())
     if launcher == "npx":
         return Published("npm", tuple(specs))
     return Published("PyPI", tuple(sources.python_spec(spec) for spec in specs))

@@ -14,10 +14,6 @@ from mcp_audit.deps.graph import FOREIGN, Gap, Graph, Node, Package
 LOCKS = ("npm-shrinkwrap.json", "package-lock.json")  # In npm's order of precedence.
 
 
-class _Workspaces(msgspec.Struct):
-    packages: list[str] = []
-
-
 class Manifest(msgspec.Struct, rename="camel", omit_defaults=True):
     """The fields of package.json that decide what is installed. An entry of a lock has the same."""
 
@@ -29,11 +25,11 @@ class Manifest(msgspec.Struct, rename="camel", omit_defaults=True):
     peer_dependencies: dict[str, str] = {}
     peer_dependencies_meta: dict[str, Any] = {}
     overrides: dict[str, Any] = {}
-    workspaces: list[str] | _Workspaces = []
+    workspaces: Any = None  # npm copies it into the lock unchecked, from dependencies too.
 
     def patterns(self) -> list[str]:
-        listed = self.workspaces if isinstance(self.workspaces, list) else self.workspaces.packages
-        return [posixpath.normpath(pattern) for pattern in listed]
+        listed = self.workspaces.get("packages") if isinstance(self.workspaces, dict) else self.workspaces
+        return [posixpath.normpath(str(pattern)) for pattern in listed] if isinstance(listed, list) else []
 
     def runtime(self) -> dict[str, str]:
         return self.peer_dependencies | self.dependencies | self.optional_dependencies
