@@ -1,22 +1,70 @@
-"""The tables of the settings file that only the proxy reads."""
+"""The settings that only the proxy reads."""
 
-from mcp_audit.settings.values import Section
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from mcp_audit.settings.values import Bytes, Seconds, Section
 
 
 class Server(Section, frozen=True):
+    """One upstream. The last five settings fall back on the top level's; credentials never do."""
+
     target: str
     headers: dict[str, str] = {}
+    pass_paths: tuple[str, ...] = ()
+    client_cert: Path | None = None
+    client_key: Path | None = None
+    oauth_rewrite: bool = True
+    ca_file: Path | None = None
+    connect_timeout: Seconds | None = None
+    read_timeout: Seconds | None = None
+    egress_proxy: str | None = None
+    http2: bool | None = None
 
 
 class Caller(Section, frozen=True):
     key: str
 
 
+class Jwt(Section, frozen=True):
+    issuer: str
+    audience: str
+    jwks_url: str | None = None
+    claim: str = "sub"
+    forward: bool = False
+
+
 class ProxySettings(Section, frozen=True):
     """The proxy's part of the top level."""
 
     target: str | None = None
+    headers: dict[str, str] = {}
+    pass_paths: tuple[str, ...] = ()
+    client_cert: Path | None = None
+    client_key: Path | None = None
+    oauth_rewrite: bool = True
+    ca_file: Path | None = None
+    connect_timeout: Seconds = Seconds(5)
+    read_timeout: Seconds | None = None
+    egress_proxy: str | None = None
+    http2: bool = False
+    servers: dict[str, Server] = {}
+
     listen: str = "127.0.0.1:7000"
     admin_listen: str | None = None
-    servers: dict[str, Server] = {}
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    public_url: str | None = None
+    allow_hosts: tuple[str, ...] = ()
+    allow_origins: tuple[str, ...] = ()
+    trusted_proxies: tuple[str, ...] = ()
+    max_body: Bytes = Bytes(64 * 2**20)
+    drain_timeout: Seconds = Seconds(5)
+    workers: Annotated[int, Meta(ge=1, le=256)] = 1
+
     callers: dict[str, Caller] = {}
+    jwt: Jwt | None = None
+    caller_header: str | None = None
+    allow_anonymous: bool = False

@@ -1,0 +1,33 @@
+"""What the proxy says in a server's place."""
+
+from typing import Final
+
+from mcp_audit.capture.events import Verdict
+from mcp_audit.policy import Refusal
+from mcp_audit.policy.refusal import DENIED, INTERNAL_ERROR, INVALID_REQUEST, refuse
+from mcp_audit.proxy.fields import Fields
+
+_CODES: Final = {400: INVALID_REQUEST, 413: INVALID_REQUEST}
+
+
+class OwnAnswer(Exception):
+    """Ends an exchange with a reply of our own: a JSON-RPC error that gives the reason, unless `body` is set."""
+
+    def __init__(self, status: int, reason: str, fields: Fields | None = None, body: bytes | None = None) -> None:
+        self.status = status
+        self.reason = reason
+        self.fields = fields or []
+        self.body = body
+
+    @classmethod
+    def of(cls, refusal: Refusal) -> "OwnAnswer":
+        fields = [(b"retry-after", b"%d" % refusal.retry_after)] if refusal.retry_after else []
+        return cls(refusal.http_status, refusal.reason, fields, refusal.body or None)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return "transport_error" if self.status >= 500 else "denied" if self.reason else None
+
+    def text(self, request: bytes) -> bytes:
+        code = INTERNAL_ERROR if self.status >= 500 else _CODES.get(self.status, DENIED)
+        return self.body or refuse(request, code, self.reason).body or refuse(b"", code, self.reason).body

@@ -1,0 +1,176 @@
+"""One request and its reply, from arrival to the last byte, however it ends."""
+
+import asyncio
+from contextlib import suppress
+from typing import Final
+
+import httpx
+from starlette.types import Receive, Send
+
+from mcp_audit.capture.events import Body, Ending
+from mcp_audit.capture.recorder import Channel, Recorder, RecordingError
+from mcp_audit.protocol import messages
+from mcp_audit.proxy import oauth, scribe
+from mcp_audit.proxy.answers import OwnAnswer
+from mcp_audit.proxy.inbound import Inbound
+from mcp_audit.proxy.passage import Passage
+from mcp_audit.proxy.routes import Area, Place, with_query
+from mcp_audit.proxy.sessions import Sessions
+from mcp_audit.proxy.transport import Reply
+
+STOPPING: Final = "mcp-audit stopped before the reply was complete."
+"""The message with which a shutdown cancels an exchange. Any other cancellation means that the client left."""
+
+_GLIMPSE: Final = 2**16
+"""How much of a refused request is read, so that a stranger cannot fill memory or the disk with large bodies."""
+_METADATA: Final = Area.METADATA
+
+
+class Exchange:
+    __slots__ = ("_channel", "_passage", "_receive", "_recorder", "_request", "_send", "_sessions")
+
+    def __init__(self, recorder: Recorder, sessions: Sessions, request: Inbound, receive: Receive, send: Send) -> None:
+        self._recorder = recorder
+        self._sessions = sessions
+        self._request = request
+        self._receive = receive
+        self._send = send
+        self._channel: Channel | None = None
+        self._passage: Passage | None = None
+
+    async def run(self) -> None:
+        try:
+            await self._pass()
+        except OwnAnswer as answer:
+            await self._refuse(answer)
+        except httpx.TransportError as error:
+            assert self._request.place
+            status = 504 if isinstance(error, httpx.ReadTimeout) else 502
+            await self._fail(OwnAnswer(status, self._request.place.route.upstream.explain(error)))
+        except RecordingError as error:
+            await self._fail(OwnAnswer(503, f"mcp-audit refuses traffic that it cannot record. {error}"))
+        except asyncio.CancelledError as cancelled:
+            if STOPPING not in cancelled.args:
+                await self._close("client_left")
+                raise
+            await self._stop()
+        except Exception:
+            await self._close("broken", "mcp-audit failed. Its log has the cause.")
+            raise
+
+    def only_listens(self) -> bool:
+        """Whether this is a stream with no end of its own, on which no answer is due."""
+        passage = self._passage
+        if not (passage and passage.started and passage.is_stream) or (passage.stream and passage.stream.awaited):
+            return False
+        if self._request.method == "GET":
+            return True
+        message = messages.parse(self._request.plain)
+        return message is not None and message.method == "subscriptions/listen"
+
+    async def _pass(self) -> None:
+        request, recorder, sessions = self._request, self._recorder, self._sessions
+        place = request.admit(sessions.claims)
+        upstream = place.route.upstream
+        if request.identity is None:
+            await request.authenticate(place)
+        await request.read_whole(self._receive)
+        if request.site.remembers_sessions and request.session and not sessions.is_owner(request, upstream):
+            await sessions.settle(request, upstream)
+        payloads = request.payloads()
+        if (bodies := scribe.quickly(recorder, payloads)) is None:
+            bodies = await scribe.in_thread(recorder, payloads)
+        channel = self._open(bodies[0] if bodies else None)
+        if request.site.policy:
+            request.judge(request.site.policy, place)
+        if request.legacy and (stream := sessions.stream_of(request)):
+            stream.note_requests(request.plain)
+        if place.area is _METADATA and request.method == "GET":
+            reply = await self._find_metadata(place)
+        else:
+            reply = await upstream.transport.handle_async_request(request.outbound(place, place.path))
+        try:
+            self._passage = passage = Passage(recorder, sessions, request, place, channel, reply)
+            await passage.relay(self._send)
+        finally:
+            reply.abandon()
+            if self._passage and self._passage.stream:
+                sessions.end_legacy(upstream, self._passage.stream)
+
+    async def _find_metadata(self, place: Place) -> Reply:
+        request, transport = self._request, place.route.upstream.transport
+        if tokens := request.site.callers.tokens:  # The proxy itself is then the resource that clients sign in to.
+            raise OwnAnswer(200, "", body=oauth.own_metadata(request.resource(place), tokens.settings.issuer))
+        *earlier, last = oauth.candidates(place, request.path)
+        for path in earlier:
+            reply = await transport.handle_async_request(request.outbound(place, path))
+            if not 400 <= reply.status_code < 500:
+                return reply
+            reply.abandon()
+        return await transport.handle_async_request(request.outbound(place, last))
+
+    def _open(self, body: Body | None) -> Channel:
+        request = self._request
+        start = b"%b %b" % (request.method.encode(), with_query(request.path, request.query))
+        hidden = body is not None and (body.redacted or body.truncated)
+        head = request.site.redactor.head(start, request.fields, hide_mirrors=hidden)
+        self._channel = channel = self._recorder.open(request.peer(), head, body, request.session)
+        return channel
+
+    async def _refuse(self, answer: OwnAnswer) -> None:
+        request = self._request
+        if not self._channel:
+            if answer.status in (401, 403):  # A stranger's request is no part of the session that it names.
+                request.session = None
+            with suppress(RecordingError):
+                self._open(await self._glimpse())
+        stream = self._sessions.stream_of(request) if request.legacy and answer.status == 200 else None
+        if request.legacy and answer.status == 200:  # A legacy client reads answers from its stream alone.
+            answer.status = 202 if stream else 429 if answer.fields else 403
+        await self._say(answer)
+        if stream:
+            await stream.say(answer.text(request.plain))
+
+    async def _glimpse(self) -> Body | None:
+        request = self._request
+        if not (request.complete or b"expect" in request.named):
+            await request.read(self._receive, _GLIMPSE)
+        if request.complete and len(request.plain) <= _GLIMPSE and b"content-encoding" not in request.named:
+            return next(iter(await scribe.in_thread(self._recorder, request.payloads())), None)
+        body = scribe.sketch(self._recorder, request.plain[:_GLIMPSE], request.size())
+        request.plain = body.outline
+        return body
+
+    async def _say(self, answer: OwnAnswer) -> None:
+        recorder = self._recorder
+        answer.reason = recorder.redactor.text(answer.reason)
+        text = answer.text(self._request.plain)
+        fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(text)), *answer.fields]
+        if self._channel:
+            head = recorder.redactor.head(b"%d" % answer.status, fields)
+            body = recorder.body(text, kind=None if answer.verdict else "http")
+            with suppress(RecordingError):
+                self._channel.reply(answer.status, head, [body], end=True, verdict=answer.verdict)
+        await self._send({"type": "http.response.start", "status": answer.status, "headers": fields})
+        text = b"" if self._request.method == "HEAD" else text
+        await self._send({"type": "http.response.body", "body": text, "more_body": False})
+
+    async def _fail(self, answer: OwnAnswer) -> None:
+        """Once the head has gone, all we can do is leave the reply unfinished, which the client sees."""
+        if self._passage and self._passage.started:
+            await self._close("broken", answer.reason)
+        else:
+            await self._say(answer)
+
+    async def _stop(self) -> None:
+        if self._passage and not self._passage.ended and self.only_listens():
+            await self._close("complete", "mcp-audit stopped.")
+            await self._send({"type": "http.response.body", "body": b"", "more_body": False})
+        else:
+            await self._fail(OwnAnswer(503, STOPPING))
+
+    async def _close(self, ending: Ending, detail: str | None = None) -> None:
+        if self._passage:
+            await self._passage.close(ending, detail)
+        elif self._channel:
+            self._channel.close(ending, detail)

@@ -1,0 +1,41 @@
+"""The ASGI application."""
+
+import asyncio
+from typing import Any
+
+from starlette.types import Receive, Scope, Send
+
+from mcp_audit.capture.recorder import Recorder
+from mcp_audit.proxy.claims import AskRecord, Claims
+from mcp_audit.proxy.exchange import STOPPING, Exchange
+from mcp_audit.proxy.inbound import Inbound
+from mcp_audit.proxy.sessions import Sessions
+from mcp_audit.proxy.site import Site
+from mcp_audit.settings import state
+
+
+class Relay:
+    def __init__(self, site: Site, recorder: Recorder, ask_record: AskRecord | None = None) -> None:
+        self.recorder = recorder
+        self.sessions = Sessions(Claims(state.folder(site.settings.home / "claims")), ask_record)
+        self.under_way: dict[Exchange, asyncio.Task[Any] | None] = {}
+        self.use(site)
+
+    def use(self, site: Site) -> None:
+        self.site = site
+        self.recorder.redactor = site.redactor
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(self.recorder, self.sessions, Inbound(self.site, scope), receive, send)
+        self.under_way[exchange] = asyncio.current_task()
+        try:
+            await exchange.run()
+        finally:
+            del self.under_way[exchange]
+
+    def has_calls(self) -> bool:
+        return not all(exchange.only_listens() for exchange in self.under_way)
+
+    def stop(self) -> None:
+        for task in filter(None, self.under_way.values()):
+            task.cancel(STOPPING)

@@ -1,0 +1,82 @@
+"""Keeps each session to the caller who began it."""
+
+import asyncio
+from typing import Final
+
+from mcp_audit.protocol import messages
+from mcp_audit.proxy import legacy
+from mcp_audit.proxy.answers import OwnAnswer
+from mcp_audit.proxy.claims import AskRecord, Claim, Claims
+from mcp_audit.proxy.inbound import Inbound
+from mcp_audit.proxy.upstream import Upstream
+
+_WAITS_FOR_INDEX: Final = (0, 0.2, 0.3, 0.5, 1)
+
+
+class Sessions:
+    def __init__(self, claims: Claims, ask_record: AskRecord | None) -> None:
+        self.claims = claims
+        self._streams: dict[tuple[str, str], legacy.Stream] = {}
+        """The legacy sessions whose streams this process holds."""
+        self._ask_record = ask_record
+
+    def is_owner(self, request: Inbound, upstream: Upstream) -> bool:
+        """The quick check. If it fails, `settle` decides."""
+        request.claim = claim = self.claims.get(upstream, request.session or "")
+        return claim is not None and claim.owner == _owner(request)
+
+    async def settle(self, request: Inbound, upstream: Upstream) -> None:
+        """Raises OwnAnswer. An id that nobody is known to own is the server's to judge."""
+        session = request.session or ""
+        request.claim = claim = self.claims.reread(upstream, session) or await self._from_record(upstream, session)
+        if not (owner := _owner(request)):
+            return
+        if claim and claim.owner not in (None, owner):
+            raise OwnAnswer(403, "This session belongs to another caller. Begin one of your own.")
+        if not claim and request.legacy:  # Servers accept other spellings of an id that stands in a URL.
+            raise OwnAnswer(404, "mcp-audit knows no such session. Open the event stream again.")
+
+    def answered(self, request: Inbound, upstream: Upstream, status: int, issued: str | None) -> None:
+        """Learn from the head of the server's reply."""
+        session = issued or request.session
+        if not session or status >= 400:
+            return
+        if session != request.session:
+            self.claims.put(upstream, session, Claim(_owner(request), _client(request)))
+        elif request.method == "DELETE":
+            self.claims.drop(upstream, session)
+        elif not request.claim or request.claim.owner != _owner(request) or (request.legacy and _client(request)):
+            client = _client(request) or (request.claim.client if request.claim else None)
+            self.claims.put(upstream, session, Claim(_owner(request), client))
+
+    def begin_legacy(self, request: Inbound, upstream: Upstream, stream: legacy.Stream) -> None:
+        self.claims.put(upstream, stream.session, Claim(_owner(request)))
+        self._streams[upstream.address, stream.session] = stream
+
+    def end_legacy(self, upstream: Upstream, stream: legacy.Stream) -> None:
+        if self._streams.get((upstream.address, stream.session)) is stream:
+            del self._streams[upstream.address, stream.session]
+            self.claims.drop(upstream, stream.session)
+
+    def stream_of(self, request: Inbound) -> legacy.Stream | None:
+        assert request.place
+        return self._streams.get((request.place.route.upstream.address, request.session or ""))
+
+    async def _from_record(self, upstream: Upstream, session: str) -> Claim | None:
+        """The replica that began the session may need a moment to index it."""
+        for wait in _WAITS_FOR_INDEX if self._ask_record else ():
+            await asyncio.sleep(wait)
+            if self._ask_record and (claim := await self._ask_record(upstream.name, session)):
+                self.claims.put(upstream, session, claim)
+                return claim
+        return None
+
+
+def _owner(request: Inbound) -> str | None:
+    """An unverified identity owns nothing: it changes when a token is renewed or a laptop moves."""
+    return request.identity.caller if request.identity and request.site.callers.required else None
+
+
+def _client(request: Inbound) -> str | None:
+    message = messages.parse(request.plain)
+    return messages.part(message.params.client_info, messages.Implementation).name if message else None
