@@ -56,7 +56,8 @@ class Redactor:
         paths = [*redact.paths * redact.enabled, *_ARGUMENTS * omit.arguments, *_RESULTS * omit.results]
         self._secrets = Secrets(redact.keys, redact.patterns, known, bool(paths)) if redact.enabled else None
         self._finder = Finder(self._secrets, map(parse_path, paths))
-        self._suspects: Callable[[bytes], object] = self._secrets.suspects if self._secrets else lambda _: paths
+        self.suspects: Callable[[bytes], object] = self._secrets.suspects if self._secrets else lambda _: paths
+        """A quick pass that says whether a payload needs the costly one."""
         self._line = _Lines(self._redact_header).__getitem__
 
     def fingerprint(self, secret: bytes) -> str:
@@ -68,7 +69,7 @@ class Redactor:
 
     def payload(self, data: bytes) -> bytes:
         """JSON or free text. The very same object comes back if it holds no secret."""
-        if not self._suspects(data):
+        if not self.suspects(data):
             return data
         pieces, position = list[bytes](), 0
         for start, end, secret, quote in sorted(self._finder.find(data), key=lambda span: (span.start, -span.end)):

@@ -1,0 +1,49 @@
+"""`/healthz` and `/metrics`. They hold no payloads, and need no token."""
+
+import shutil
+from contextlib import suppress
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from mcp_audit.admin.metrics import Snapshot
+from mcp_audit.indexer.backlog import Backlog
+from mcp_audit.record import Record
+from mcp_audit.settings import state
+from mcp_audit.store import health
+from mcp_audit.store.database import StoreError
+
+
+async def _backlog(request: Request) -> Backlog:
+    record: Record | None = request.app.state.record
+    if record is None:
+        return Backlog(state.journal_folder(request.app.state.settings), {})
+    with suppress(StoreError):
+        await record.refresh()
+    return record.indexer.backlog
+
+
+async def healthz(request: Request) -> Response:
+    """Always 200: traffic goes on without the database, so its absence is no reason to restart the recorder."""
+    record: Record | None = request.app.state.record
+    status = "ok" if record and not record.indexer.problem else "degraded"
+    return JSONResponse({"status": status, "index_lag_seconds": (await _backlog(request)).lag()})
+
+
+async def metrics(request: Request) -> Response:
+    record: Record | None = request.app.state.record
+    backlog, figures = await _backlog(request), None
+    places = [backlog.folder]
+    if record:
+        places += [record.database.path.parent] if record.database.path else []
+        with suppress(StoreError):
+            figures = await record.database.read(health.read, record.indexer.node_id, record.database.path)
+    snapshot = Snapshot(
+        figures, backlog.lag(), backlog.uncounted_gap(), min(shutil.disk_usage(place).free for place in places)
+    )
+    return Response(generate_latest(snapshot), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+ROUTES = [Route("/healthz", healthz), Route("/metrics", metrics)]

@@ -1,0 +1,1 @@
+"""A real SDK server and client, to have something to look at."""

@@ -1,0 +1,1 @@
+"""Journal to sessions, calls and frames: once only, and resumable."""

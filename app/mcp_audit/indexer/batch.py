@@ -1,0 +1,75 @@
+"""The rows that one transaction writes, and the hook for features that look at them first."""
+
+from collections import Counter
+from typing import Any, Protocol
+
+import msgspec
+from msgspec import Struct, field
+from sqlalchemy import Connection
+
+from mcp_audit.indexer.state import Channel
+from mcp_audit.protocol.messages import Message
+from mcp_audit.store.counters import Counts
+from mcp_audit.store.rows import CallRow, FrameRow, SessionRow
+
+
+class Seen(Struct, gc=False):
+    """A frame of traffic, with what was known as it passed."""
+
+    frame: FrameRow
+    data: bytes
+    message: Message | None
+    session: SessionRow
+    channel: Channel
+    batched: bool
+    own: bool
+    """The recorder refused this frame, or wrote it itself."""
+
+
+class Ids(Struct):
+    """The last of each that was handed out. They never go back, whatever is deleted."""
+
+    generation: int = 0
+    """Rises with every write, so that an indexer knows when its memory is out of date."""
+    frame: int = 0
+    call: int = 0
+    session: int = 0
+    blob: int = 0
+
+
+class Batch(Struct):
+    node_id: int
+    ids: Ids
+    frames: list[FrameRow] = []
+    bulky: list[FrameRow] = []
+    """The frames whose payloads go to blobs."""
+    seen: list[Seen] = []
+    calls: dict[int, CallRow] = {}
+    """New or changed."""
+    sessions: dict[str, SessionRow] = {}
+    """New or changed."""
+    finished: list[CallRow] = []
+    counts: Counts = field(default_factory=Counter)
+    digests: dict[int, bytes] = {}
+    """The SHA-256 of each blob that the frames use."""
+
+    def add_event(
+        self, at: int, topic: str, data: Any, run_id: int | None = None, session_id: str | None = None
+    ) -> FrameRow:
+        """A frame in which the recorder itself says what happened."""
+        self.ids.frame += 1
+        payload = msgspec.json.encode(data).decode()
+        frame = FrameRow(
+            self.ids.frame, self.node_id, run_id, session_id, None, at, None, "event", method=topic, payload=payload
+        )
+        self.frames.append(frame)
+        return frame
+
+
+class Stage(Protocol):
+    """Runs in the batch's transaction, once payloads have moved to blobs and before any row is written."""
+
+    def reset(self) -> None:
+        """Forget what is cached: another process has written, or a transaction failed."""
+
+    def apply(self, connection: Connection, batch: Batch) -> None: ...

@@ -1,0 +1,49 @@
+"""Bodies from the journal, taken apart into frames."""
+
+from mcp_audit.capture.events import Body
+from mcp_audit.indexer.batch import Batch
+from mcp_audit.indexer.names import clean
+from mcp_audit.protocol.messages import Message, parse, split
+from mcp_audit.store.payloads import INLINE_LIMIT, LIST_LIMIT
+from mcp_audit.store.rows import FrameRow
+
+Piece = tuple[bytes, Message | None, Body]
+"""One frame's bytes, the JSON-RPC message in them if there is one, and the body that they came in."""
+
+
+def pieces(bodies: list[Body]) -> list[Piece]:
+    found: list[Piece] = []
+    for body in bodies:
+        if body.kind:
+            found.append((body.data, None, body))
+        elif body.truncated or body.data:
+            for data, message in [(body.data, parse(body.outline))] if body.truncated else split(body.data):
+                found.append((data, message if message and message.kind != "invalid" else None, body))
+        elif not body.event_id:  # With an id, it only primes the client to resume.
+            found.append((b"", None, body))
+    return found
+
+
+def fill(frame: FrameRow, piece: Piece, batch: Batch) -> None:
+    """Give a frame its payload."""
+    data, _, body = piece
+    frame.size = body.size if data is body.data else len(data)
+    if body.redacted or body.truncated or body.event_id:
+        frame.redacted = body.redacted and (data is body.data or b"[redacted:" in data)
+        frame.truncated, frame.event_id = body.truncated, body.event_id and clean(body.event_id)
+    if not data:
+        frame.payload = None if frame.kind == "http" or body.truncated else ""
+        return
+    is_list = len(data) > LIST_LIMIT and frame.kind == "resp" and (frame.method or "").endswith("/list")
+    try:
+        if len(data) <= INLINE_LIMIT and not is_list:
+            frame.payload = text = data.decode()
+            if "\0" not in text:
+                return
+        elif not (body.truncated or data.isascii()):
+            data.decode()
+    except UnicodeDecodeError:
+        if frame.kind not in ("stderr", "http"):
+            frame.kind = "invalid"
+    frame.payload = data
+    batch.bulky.append(frame)

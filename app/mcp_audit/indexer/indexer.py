@@ -1,0 +1,154 @@
+"""Moves journals into the database. Any process may do it: a position commits with the rows that it produced."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from msgspec.structs import astuple
+from sqlalchemy import Connection
+
+from mcp_audit import times
+from mcp_audit.capture import reader
+from mcp_audit.capture.reader import Run
+from mcp_audit.errors import AuditError
+from mcp_audit.indexer import replicas
+from mcp_audit.indexer.backlog import Backlog, is_done
+from mcp_audit.indexer.batch import Batch, Stage
+from mcp_audit.indexer.intake import Intake, stored_runs
+from mcp_audit.indexer.writer import Writer
+from mcp_audit.settings import Settings, state
+from mcp_audit.store import sql
+from mcp_audit.store.database import BusyError, Database, UnavailableError
+from mcp_audit.store.rows import RunRow
+from mcp_audit.store.schema import runs
+from mcp_audit.tasks import wait
+
+T = TypeVar("T")
+log = logging.getLogger("mcp_audit")
+
+TICK = 0.25
+"""Seconds between batches."""
+
+
+class Indexer:
+    def __init__(self, database: Database, settings: Settings, node_id: int, stages: Sequence[Stage] = ()) -> None:
+        self.node_id = node_id
+        self.folder = state.journal_folder(settings)
+        self.problem: str | None = None
+        """Why the last batch failed, if it did."""
+        self.batches = 0
+        """How many this indexer has stored."""
+        self._database = database
+        self._writer = Writer(stages)
+        self._replicas = replicas.Replicas()
+        self._turn = asyncio.Lock()
+        self._rows: dict[str, RunRow] = {}
+        self._deadline: int | None = 0
+        self._resident = False
+
+    @classmethod
+    async def open(cls, database: Database, settings: Settings, stages: Sequence[Stage] = ()) -> "Indexer":
+        name = state.node_name(settings)
+        node_id = await database.read(replicas.find_node, name) or await database.write(replicas.add_node, name)
+        return cls(database, settings, node_id, stages)
+
+    async def catch_up(self, patience: float | None = None) -> bool:
+        """Index all that the journals hold now. False if that took too long, or must wait for another node."""
+        wanted, started = reader.runs(self.folder), time.monotonic()
+        while not self._has(wanted):
+            if patience is not None and time.monotonic() - started > patience:
+                return False
+            async with self._turn:
+                present = {run.name for run in reader.runs(self.folder)}
+                wanted = [run for run in wanted if run.name in present]
+                self._rows |= await self._database.read(stored_runs, wanted)
+                if not self._has(wanted) and (await self._index()).waiting:
+                    return False
+        return True
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        """Keep the database up to date until told to stop, through locks and outages."""
+        self._resident, published = True, 0.0
+        while not stopping.is_set():
+            more = False
+            try:
+                async with self._turn:
+                    if not self._has(reader.runs(self.folder)):
+                        more, published = (await self._index()).more, time.monotonic()
+                    elif self._database.path is None and time.monotonic() - published > 2 * TICK:
+                        await self._database.bare(self._publish_if_idle)
+                        published = time.monotonic()
+                self._report(None)
+            except (AuditError, OSError) as error:
+                self._report(str(error))
+            await wait(stopping, 0.001 if more else 1 if self.problem else TICK)
+        self._resident = False
+
+    async def retire(self) -> None:
+        """Tell the other nodes not to wait for this one."""
+        if self._database.path is None:
+            await self._database.bare(replicas.publish, self.node_id, None)
+
+    async def amend(self, work: Callable[[Connection, Batch], T]) -> T:
+        """Change the record outside the flow of traffic. Events that `work` adds to the batch are stored too."""
+
+        def run(connection: Connection) -> T:
+            batch = self._writer.begin(connection, self.node_id)
+            result = work(connection, batch)
+            self._writer.store(connection, batch)
+            return result
+
+        async with self._turn:
+            try:
+                return await self._database.write(run)
+            finally:
+                self._writer.forget()
+
+    @property
+    def backlog(self) -> Backlog:
+        return Backlog(self.folder, self._rows)
+
+    def _has(self, wanted: list[Run]) -> bool:
+        overdue = self._resident and self._deadline is not None and self._deadline <= times.now()
+        return not overdue and all(is_done(run, self._rows.get(run.name)) for run in wanted)
+
+    async def _index(self) -> Intake:
+        try:
+            intake = await self._database.try_write(self._batch)
+        except BaseException as error:
+            self._writer.forget()
+            if isinstance(error, UnavailableError) and not isinstance(error, BusyError):
+                self._replicas.forget()
+            raise
+        self._rows, self._deadline = intake.rows, self._writer.pairing.state.next_deadline()
+        self.batches += 1
+        for run in intake.runs:
+            row = intake.rows[run.name]
+            run.discard(None if row.finished else (row.segment, row.position))
+        return intake
+
+    def _batch(self, connection: Connection) -> Intake:
+        batch = self._writer.begin(connection, self.node_id)
+        intake = Intake(connection, self.folder, batch)
+        shared = self._database.path is None
+        intake.feed(self._writer.pairing, self._replicas.settled_until(connection, self.node_id) if shared else None)
+        self._writer.store(connection, batch)
+        sql.upsert(connection, runs, [astuple(source.row) for source in intake.sources])
+        if shared and self._resident:
+            # A node that waits claims the margin that it asks of others, so that two never wait for each other.
+            replicas.publish(connection, self.node_id, intake.until + replicas.SKEW * intake.waiting)
+        return intake
+
+    def _publish_if_idle(self, connection: Connection) -> None:
+        now = times.now()
+        if self._has(reader.runs(self.folder)):
+            replicas.publish(connection, self.node_id, now)
+
+    def _report(self, problem: str | None) -> None:
+        if problem and not self.problem:
+            log.warning("%s Traffic is kept in the journal meanwhile.", problem)
+        elif self.problem and not problem:
+            log.warning("The database is back, and the record is catching up.")
+        self.problem = problem

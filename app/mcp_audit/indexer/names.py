@@ -1,0 +1,29 @@
+"""Text from the wire, made fit for a column that is indexed and listed."""
+
+import hashlib
+
+import msgspec
+from msgspec import Raw
+
+from mcp_audit.protocol.messages import id_text
+
+LONGEST = 200
+
+
+def clean(text: str, longest: int = LONGEST) -> str:
+    """Bounded, and without the NUL that PostgreSQL cannot store. The frame keeps the original."""
+    if len(text) <= longest and "\0" not in text:
+        return text
+    return text[:longest].replace("\0", "\ufffd")
+
+
+def clean_id(raw: Raw) -> str:
+    """An id as bounded JSON text. Long ones stay distinct."""
+    text = id_text(raw)
+    if len(text) <= LONGEST:
+        return text
+    return msgspec.json.encode(f"{text[1:100]}…{digest(text)}").decode()
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(parts)).hexdigest()[:32]

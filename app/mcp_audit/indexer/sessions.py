@@ -1,0 +1,135 @@
+"""Which session a frame belongs to, and what is learnt about that session."""
+
+from functools import lru_cache
+from typing import Protocol
+
+import msgspec
+from msgspec import Raw
+
+from mcp_audit.capture.events import Peer
+from mcp_audit.indexer.batch import Batch
+from mcp_audit.indexer.names import clean, digest
+from mcp_audit.protocol.messages import Implementation, Message, part
+from mcp_audit.store.projection import IDLE_GAP, VERIFIED
+from mcp_audit.store.rows import SessionRow
+
+Key = tuple[object, ...]
+
+_CACHED = 20_000
+_LONGEST_CAPABILITIES = 2**16
+
+
+class Past(Protocol):
+    """What was stored before, for the rare frame that needs it."""
+
+    def session(self, session_id: str) -> SessionRow | None: ...
+
+    def latest_session(self, key: str) -> SessionRow | None: ...
+
+    def earlier_event(self, session_id: str, event_id: str) -> tuple[int | None, str | None] | None:
+        """The call and method of the frame that had this SSE id."""
+
+
+def named_key(peer: Peer, fingerprint: str) -> Key:
+    # An unverified caller's name changes when its token is refreshed, and the session goes on.
+    return peer.server, fingerprint, peer.caller if peer.identity in VERIFIED else None
+
+
+def stored_key(key: Key) -> str:
+    """Its first half is the same for all who quote one session id, so that the owner can be looked up."""
+    return digest(*key[:2])[:20] + digest(*key[2:])[:20]
+
+
+def inferred_key(peer: Peer, client: str | None) -> Key:
+    return peer.server, peer.caller, peer.identity, client, peer.replay_of, peer.host_pid
+
+
+@lru_cache(1024)
+def _implementation(text: bytes) -> tuple[str | None, str | None]:
+    found = part(text, Implementation)
+    return found.name and clean(found.name), found.version and clean(found.version)
+
+
+def implementation(raw: Raw) -> tuple[str | None, str | None]:
+    """The name and version in a `clientInfo` or `serverInfo`."""
+    return (_implementation if len(raw) < 2048 else _implementation.__wrapped__)(bytes(raw))
+
+
+class Sessions:
+    def __init__(self) -> None:
+        self._by_id: dict[str, SessionRow] = {}
+        self._by_key: dict[Key, SessionRow] = {}
+
+    def begin(self, batch: Batch, past: Past) -> None:
+        self._batch, self._past = batch, past
+        if len(self._by_id) > _CACHED:
+            self._by_id, self._by_key = {}, {}
+
+    def get(self, session_id: str) -> SessionRow | None:
+        """None once it has been deleted."""
+        return self._by_id.get(session_id) or self._remember(self._past.session(session_id))
+
+    def find(self, key: Key) -> SessionRow | None:
+        session = self._by_key.get(key)
+        if session is None and (session := self._remember(self._past.latest_session(stored_key(key)))):
+            self._by_key[key] = session
+        return session
+
+    def named(self, peer: Peer, fingerprint: str, at: int) -> SessionRow:
+        key = named_key(peer, fingerprint)
+        return self.find(key) or self.start(peer, at, key, inferred=False)
+
+    def inferred(self, peer: Peer, client: str | None, at: int) -> SessionRow:
+        key = inferred_key(peer, client)
+        session = self.find(key)
+        if session and session.started_at - IDLE_GAP <= at <= session.last_at + IDLE_GAP:
+            return session
+        return self.start(peer, at, key, inferred=True)
+
+    def start(self, peer: Peer, at: int, key: Key | None, *, inferred: bool) -> SessionRow:
+        batch = self._batch
+        batch.ids.session += 1
+        session = SessionRow(
+            f"s{batch.ids.session}", batch.node_id, None, clean(peer.server), peer.transport, inferred, at, at
+        )
+        for name in ("caller", "identity", "address", "target", "cwd", "filter", "replay_of", "trace_id"):
+            value = getattr(peer, name)
+            setattr(session, name, value and clean(value, 200 if name in ("caller", "trace_id") else 8192))
+        session.command = None if peer.command is None else msgspec.json.encode(peer.command).decode()
+        session.host_pid = peer.host_pid
+        self._by_id[session.id] = batch.sessions[session.id] = session
+        if key:
+            self.rekey(session, key)
+        return session
+
+    def rekey(self, session: SessionRow, key: Key) -> None:
+        session.key = stored_key(key)
+        self._by_key[key] = session
+
+    def _remember(self, session: SessionRow | None) -> SessionRow | None:
+        return session and self._by_id.setdefault(session.id, session)
+
+
+def learn_from_request(session: SessionRow, message: Message) -> None:
+    params, meta = message.params, message.params.meta
+    if message.method == "initialize":
+        session.client, session.client_version = implementation(params.client_info)
+        session.client_capabilities = _capabilities(params.capabilities)
+    elif meta.protocol_version and session.client_capabilities is None:
+        session.client, session.client_version = implementation(meta.client_info)
+        session.client_capabilities = _capabilities(meta.client_capabilities)
+        session.protocol_version = clean(meta.protocol_version)
+
+
+def learn_from_response(session: SessionRow, method: str, message: Message) -> None:
+    result = message.result
+    if method in ("initialize", "server/discover") and result.capabilities:
+        session.server_capabilities = _capabilities(result.capabilities)
+        if result.protocol_version:
+            session.protocol_version = clean(result.protocol_version)
+    if session.server_name is None and (info := result.server_info or result.meta.server_info):
+        session.server_name, session.server_version = implementation(info)
+
+
+def _capabilities(raw: Raw) -> str | None:
+    return bytes(raw).decode(errors="replace") if 0 < len(raw) <= _LONGEST_CAPABILITIES else None

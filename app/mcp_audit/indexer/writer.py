@@ -1,0 +1,75 @@
+"""Loads and stores what the pairing works on. Everything here runs under the database's write lock."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import asdict, astuple
+from sqlalchemy import Connection, delete, select
+
+from mcp_audit.indexer.batch import Batch, Ids, Stage
+from mcp_audit.indexer.pairing import Pairing
+from mcp_audit.indexer.past import StoredPast
+from mcp_audit.indexer.state import Item, State
+from mcp_audit.indexer.tally import Tally
+from mcp_audit.store import payloads, sql
+from mcp_audit.store.conditions import PENDING
+from mcp_audit.store.rows import CallRow
+from mcp_audit.store.schema import calls, frames, marks, open_items, sessions
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Item).decode
+
+
+class Writer:
+    """Remembers the open state from one batch to the next, for as long as nobody else writes."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self._stages = [*stages, Tally()]
+        self._generation: int | None = None
+        self._stored: dict[str, bytes] = {}
+        self.pairing = Pairing(State([], []))
+
+    def forget(self) -> None:
+        self._generation = None
+
+    def begin(self, connection: Connection, node_id: int) -> Batch:
+        stored: dict[str, int] = dict(
+            connection.execute(select(marks).where(marks.c.name.in_(Ids.__struct_fields__))).all()
+        )
+        batch = Batch(node_id, Ids(**stored))
+        if batch.ids.generation != self._generation:
+            self._load(connection)
+        self._first_new_call = batch.ids.call + 1
+        self.pairing.begin(batch, StoredPast(connection))
+        return batch
+
+    def store(self, connection: Connection, batch: Batch) -> None:
+        def new_blob_id() -> int:
+            batch.ids.blob += 1
+            return batch.ids.blob
+
+        batch.digests = payloads.move_to_blobs(connection, batch.bulky, new_blob_id)
+        for stage in self._stages:
+            stage.apply(connection, batch)
+        first_new = self._first_new_call
+        sql.upsert(connection, sessions, list(map(astuple, batch.sessions.values())))
+        sql.upsert(connection, calls, [astuple(call) for call in batch.calls.values() if call.id < first_new])
+        sql.insert(connection, calls, [astuple(call) for call in batch.calls.values() if call.id >= first_new])
+        sql.insert(connection, frames, list(map(astuple, batch.frames)))
+        self._store_open_items(connection)
+        self._generation = batch.ids.generation = batch.ids.generation + 1
+        sql.upsert(connection, marks, list(asdict(batch.ids).items()))
+
+    def _load(self, connection: Connection) -> None:
+        self._stored = dict(connection.execute(select(open_items)).all())
+        pending = [CallRow(*row) for row in connection.execute(select(calls).where(PENDING)).all()]
+        self.pairing = Pairing(State(list(map(_decode, self._stored.values())), pending))
+        for stage in self._stages:
+            stage.reset()
+
+    def _store_open_items(self, connection: Connection) -> None:
+        current = {key: _encode(item) for key, item in self.pairing.state.items()}
+        if gone := self._stored.keys() - current.keys():
+            connection.execute(delete(open_items).where(sql.among(connection, open_items.c.key, gone)))
+        sql.upsert(connection, open_items, list(current.items() - self._stored.items()))
+        self._stored = current

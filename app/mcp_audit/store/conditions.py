@@ -1,0 +1,166 @@
+"""Filter terms as SQL.
+
+Names are matched in Python against the few distinct values in `names`, and reach SQL as a list. So wildcards and
+letter case work as they do in memory, on both databases and in any script, and indexes still apply.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, literal_column, or_, select, true
+
+from mcp_audit import times
+from mcp_audit.filters.pattern import Pattern
+from mcp_audit.filters.terms import Names, Ranges, Statuses, Term
+from mcp_audit.protocol.words import KINDS
+from mcp_audit.store import sql
+from mcp_audit.store.projection import FRAME_CALLER, FRAME_STATUS
+from mcp_audit.store.schema import calls, frames, names, rollups, sessions
+from mcp_audit.store.schema.traffic import LONG, LONG_US, NOT_A_TOOL, NOT_OK, ODD_HTTP, ODD_KIND
+from mcp_audit.store.sql import Condition
+
+NAMED = ("server", "method", "tool", "caller", "client")
+"""The fields whose distinct values are kept in `names`."""
+
+Column = ColumnElement[Any]
+
+
+class Conditions:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._now = times.now()
+
+    def on_calls(self, terms: Iterable[Term]) -> Condition:
+        return _all(terms, self._call)
+
+    def on_frames(self, terms: Iterable[Term]) -> Condition:
+        """For `projection.FRAME_SOURCE`."""
+        return _all(terms, self._frame)
+
+    def on_sessions(self, terms: Iterable[Term]) -> Condition:
+        return _all(terms, self._session)
+
+    def on_rollups(self, terms: Iterable[Term]) -> Condition:
+        return _all(terms, self._rollup)
+
+    def known(self, field: str, accepts: Callable[[str], bool]) -> list[str]:
+        return list(filter(accepts, self._connection.scalars(select(names.c.name).where(names.c.field == field))))
+
+    def _call(self, term: Term) -> Condition:
+        if isinstance(term, Statuses):
+            found = [self._long(term.slow, None)] if term.slow is not None else []
+            if term.statuses:
+                found.append(and_(calls.c.status.in_(term.statuses), _hint(calls, NOT_OK, "ok" not in term.statuses)))
+            if term.codes:
+                found.append(and_(calls.c.http_status.in_(term.codes), _hint(calls, ODD_HTTP, 200 not in term.codes)))
+            return or_(*found)
+        if isinstance(term, Ranges):
+            if term.field == "at":
+                return _within(calls.c.started_at, *term.ranges[0])
+            return or_(*(self._long(*bounds) for bounds in term.ranges))
+        assert isinstance(term, Names)
+        if term.field == "client":
+            return calls.c.session_id.in_(select(sessions.c.id).where(self._names(sessions.c.client, term)))
+        if term.field == "kind":
+            inner = frames.alias()
+            if not any(map(term.accepts, KINDS[:3])):  # Few frames are of the other kinds: start from those.
+                return calls.c.id.in_(select(frames.c.call_id).where(self._frame(term)).correlate(None))
+            return exists().where(inner.c.call_id == calls.c.id, self._names(inner.c.kind, term))
+        no_tool = term.field == "method" and not term.accepts("tools/call")
+        return and_(self._names(calls.c[term.field], term), _hint(calls, NOT_A_TOOL, no_tool))
+
+    def _long(self, low: int | None, high: int | None) -> Condition:
+        """A pending call counts with how long it has run, unless it is a subscription."""
+        finished = and_(_within(calls.c.duration_us, low, high), _hint(calls, LONG, (low or 0) >= LONG_US))
+        began = _within(calls.c.started_at, high and self._now - high + 1, low and self._now - low + 1)
+        running = and_(calls.c.status == "pending", _hint(calls, NOT_OK, True), began)
+        return and_(or_(finished, running), calls.c.method != "subscriptions/listen")
+
+    def _frame(self, term: Term) -> Condition:
+        if isinstance(term, Statuses):
+            slow = self._long(term.slow, None) if term.slow is not None else false()
+            return or_(
+                FRAME_STATUS.in_(term.statuses),
+                func.coalesce(calls.c.http_status, frames.c.http_status).in_(term.codes),
+                slow,
+            )
+        if isinstance(term, Ranges):
+            return _within(frames.c.at, *term.ranges[0]) if term.field == "at" else self._call(term)
+        assert isinstance(term, Names)
+        if term.field == "kind":
+            return and_(
+                self._names(frames.c.kind, term), _hint(frames, ODD_KIND, not any(map(term.accepts, KINDS[:3])))
+            )
+        joined = {
+            "tool": calls.c.tool,
+            "server": sessions.c.server,
+            "client": sessions.c.client,
+            "caller": FRAME_CALLER,
+            "trace_id": func.coalesce(calls.c.trace_id, sessions.c.trace_id),
+        }
+        return self._names(joined[term.field] if term.field in joined else frames.c[term.field], term)
+
+    def _session(self, term: Term) -> Condition:
+        if isinstance(term, Ranges):
+            since, until = term.ranges[0]
+            return and_(_within(sessions.c.last_at, since, None), _within(sessions.c.started_at, None, until))
+        assert isinstance(term, Names)
+        return self._names(sessions.c[term.field.removeprefix("session_")], term)
+
+    def _rollup(self, term: Term) -> Condition:
+        if isinstance(term, Statuses):
+            return rollups.c.status.in_(term.statuses)
+        assert isinstance(term, Names)
+        return self._names(rollups.c[term.field], term)
+
+    def _names(self, column: Column, term: Names) -> Condition:
+        if term.field in NAMED:
+            return sql.among(self._connection, column, self.known(term.field, term.accepts))
+        patterns = list(term.patterns)
+        if term.field == "rpc_id":  # Ids are stored as JSON text: `id:7` means 7 and "7".
+            patterns += map(_as_json_string, term.patterns)
+        exact = [pattern.pieces[0] for pattern in patterns if len(pattern.pieces) == 1]
+        wild = [self._wildcard(column, pattern) for pattern in patterns if len(pattern.pieces) > 1]
+        return or_(sql.among(self._connection, column, exact), *wild)
+
+    def _wildcard(self, column: Column, pattern: Pattern) -> Condition:
+        if sql.is_sqlite(self._connection):  # Its LIKE ignores letter case.
+            literal = str.maketrans({character: f"[{character}]" for character in "*?["})
+            return column.bool_op("GLOB")("*".join(piece.translate(literal) for piece in pattern.pieces))
+        return column.like("%".join(map(like_literal, pattern.pieces)), escape="/")
+
+
+def like_literal(text: str) -> str:
+    """`text` within a LIKE pattern whose escape is `/`."""
+    return text.replace("/", "//").replace("%", "/%").replace("_", "/_")
+
+
+def _as_json_string(pattern: Pattern) -> Pattern:
+    pieces = [msgspec.json.encode(piece).decode()[1:-1] for piece in pattern.pieces]
+    pieces[0] = '"' + pieces[0]
+    pieces[-1] += '"'
+    return Pattern(tuple(pieces))
+
+
+def _all(terms: Iterable[Term], translate: Callable[[Term], Condition]) -> Condition:
+    return and_(true(), *(negated_if(term.negated, translate(term)) for term in terms))
+
+
+def negated_if(negated: bool, condition: Condition) -> Condition:
+    """What is unknown matches no term, and so matches every negated one."""
+    return ~func.coalesce(condition, false()) if negated else condition
+
+
+def _within(column: Column, low: int | None, high: int | None) -> Condition:
+    return and_(true() if low is None else column >= low, true() if high is None else column < high)
+
+
+def _hint(table: Any, index_condition: str, implied: bool) -> Condition:
+    """Repeat the condition of a partial index to the letter, where the term implies it, so that the index is used."""
+    if not implied:
+        return true()
+    return literal_column("(" + " AND ".join(f"{table.name}.{part}" for part in index_condition.split(" AND ")) + ")")
+
+
+PENDING = and_(calls.c.status == "pending", _hint(calls, NOT_OK, True))

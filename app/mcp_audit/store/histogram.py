@@ -1,0 +1,37 @@
+"""Durations counted in buckets of 9% width.
+
+A histogram is one integer with 32 bits for each bucket, so that adding two is a single addition.
+"""
+
+import math
+import struct
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+
+_PER_OCTAVE = 8
+_BITS = 32
+
+
+def of(durations: Iterable[int]) -> int:
+    counts = Counter([int(math.log2(duration + 1) * _PER_OCTAVE) for duration in durations])
+    return sum(count << bucket * _BITS for bucket, count in counts.items())
+
+
+def pack(histogram: int) -> bytes:
+    """The first bucket in use, then the counts from there on."""
+    first = ((histogram & -histogram).bit_length() - 1) // _BITS if histogram else 0
+    counts = histogram >> first * _BITS
+    return first.to_bytes(2, "little") + counts.to_bytes((counts.bit_length() + 7) // 8, "little")
+
+
+def unpack(packed: bytes) -> int:
+    return int.from_bytes(packed[2:], "little") << (packed[0] | packed[1] << 8) * _BITS
+
+
+def quantiles(histogram: int, shares: Sequence[float]) -> list[float]:
+    """The middle of the bucket that holds each share, which is within 4.5% of the true value."""
+    buckets = -(-histogram.bit_length() // _BITS)
+    totals = list(accumulate(struct.unpack(f"<{buckets}I", histogram.to_bytes(buckets * 4, "little"))))
+    return [2 ** ((bisect_left(totals, share * totals[-1]) + 0.5) / _PER_OCTAVE) - 1 for share in shares]

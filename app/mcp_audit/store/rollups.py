@@ -1,0 +1,102 @@
+"""Totals of finished calls for each minute, hour, day and all time, so that statistics need not read the calls."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+from sqlalchemy import Connection, delete, select
+
+from mcp_audit import times
+from mcp_audit.store import histogram, sql
+from mcp_audit.store.rows import CallRow
+from mcp_audit.store.schema import rollups
+
+ALL_TIME = 2**62
+SPANS = (ALL_TIME, times.DAY, times.HOUR, times.MINUTE)
+_MINUTES_USED = 25 * times.HOUR
+_MINUTES_KEPT = 26 * times.HOUR
+
+Key = tuple[int, int, str, str, str, str]
+"""Span, start, tool, server, method and status."""
+
+
+class Series(Struct):
+    """Calls of one minute, server, method, tool and status."""
+
+    first: CallRow
+    calls: int
+    request_bytes: int
+    response_bytes: int
+    durations: list[int]
+
+
+def group(calls: Iterable[CallRow]) -> list[Series]:
+    groups = defaultdict[tuple[object, ...], list[CallRow]](list)
+    for call in calls:
+        groups[call.started_at // times.MINUTE, call.server, call.method, call.tool, call.status].append(call)
+    return [
+        Series(
+            alike[0],
+            len(alike),
+            sum([call.request_bytes for call in alike]),
+            sum([call.response_bytes for call in alike]),
+            # How long a subscription stayed open says nothing of latency.
+            [call.duration_us or 0 for call in alike] if alike[0].method != "subscriptions/listen" else [],
+        )
+        for alike in groups.values()
+    ]
+
+
+def add(connection: Connection, groups: Iterable[Series], sign: int = 1) -> None:
+    """Count finished calls in or, with a sign of -1, take deleted ones out."""
+    totals = defaultdict[Key, list[int]](lambda: [0, 0, 0, 0])
+    oldest_minute = times.now() - _MINUTES_KEPT
+    for series in groups:
+        call = series.first
+        figures = series.calls, series.request_bytes, series.response_bytes, histogram.of(series.durations)
+        for span in SPANS if call.started_at > oldest_minute else SPANS[:-1]:
+            total = totals[span, call.started_at // span * span, call.tool or "", call.server, call.method, call.status]
+            for index, figure in enumerate(figures):
+                total[index] += sign * figure
+    for row in _stored(connection, totals):
+        if total := totals.get(row[:6], []):  # type: ignore[arg-type]
+            for index, figure in enumerate((*row[6:9], histogram.unpack(row[9]))):
+                total[index] += figure
+    rows = [(*key, *total[:3], histogram.pack(max(0, total[3]))) for key, total in totals.items() if total[0] > 0]
+    sql.upsert(connection, rollups, rows)
+    for key in (key for key, total in totals.items() if total[0] <= 0):
+        connection.execute(delete(rollups).filter_by(**dict(zip(rollups.c.keys(), key, strict=False))))
+
+
+def _stored(connection: Connection, keys: Iterable[Key]) -> Iterator[tuple]:  # type: ignore[type-arg]
+    starts, tools = defaultdict[int, set[int]](set), set[str]()
+    for span, start, tool, *_ in keys:
+        starts[span].add(start)
+        tools.add(tool)
+    for span, values in starts.items():
+        period = sql.among(connection, rollups.c.start, values), sql.among(connection, rollups.c.tool, tools)
+        yield from map(tuple, connection.execute(select(rollups).where(rollups.c.span == span, *period)).all())
+
+
+def drop_old_minutes(connection: Connection) -> None:
+    old = rollups.c.start < times.now() - _MINUTES_KEPT
+    connection.execute(delete(rollups).where(rollups.c.span == times.MINUTE, old))
+
+
+def cover(start: int, end: int, spans: tuple[int, ...]) -> Iterator[tuple[int | None, int, int]]:
+    """Tile a period with the longest spans that fit, as (span, from, to). None marks what must be read call by call."""
+    if start >= end:
+        return
+    if not spans:
+        yield None, start, end
+        return
+    span = spans[0]
+    first, last = -(-start // span) * span, end // span * span
+    if span == times.MINUTE:
+        first = max(first, (times.now() - _MINUTES_USED) // span * span)
+    if first >= last:
+        yield from cover(start, end, spans[1:])
+        return
+    yield from cover(start, first, spans[1:])
+    yield span, first, last
+    yield from cover(last, end, spans[1:])

@@ -1,0 +1,24 @@
+"""Every table. A change here needs a migration."""
+
+from mcp_audit.store.schema import checks, evidence
+from mcp_audit.store.schema.base import metadata
+from mcp_audit.store.schema.books import counters, marks, names, nodes, open_items, rollups, runs, tools
+from mcp_audit.store.schema.traffic import blobs, calls, frames, sessions
+
+__all__ = [
+    "blobs",
+    "calls",
+    "checks",
+    "counters",
+    "evidence",
+    "frames",
+    "marks",
+    "metadata",
+    "names",
+    "nodes",
+    "open_items",
+    "rollups",
+    "runs",
+    "sessions",
+    "tools",
+]

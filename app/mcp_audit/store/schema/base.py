@@ -1,0 +1,19 @@
+"""What the table definitions share."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, text
+
+metadata = MetaData()
+
+Big = BigInteger().with_variant(Integer, "sqlite")
+"""64 bits. SQLite makes a primary key its row id only under this very name."""
+
+
+def id_column() -> Column[int]:
+    """Ids are handed out under the write lock, so that they rise in the order of commits and can serve as cursors."""
+    return Column("id", Big, primary_key=True, autoincrement=False)
+
+
+def partial_index(name: str, *columns: Any, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))

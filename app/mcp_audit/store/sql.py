@@ -1,0 +1,66 @@
+"""The few statements that differ between SQLite and PostgreSQL, or that must be fast."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
+
+import msgspec
+from sqlalchemy import ARRAY, ColumnElement, Connection, Table, any_, false, func, literal, select
+from sqlalchemy.util import await_
+
+Condition = ColumnElement[bool]
+Conflict = Literal["replace", "add", "keep"]
+
+_SHORT_LIST = 200
+
+
+def is_sqlite(connection: Connection) -> bool:
+    return connection.dialect.name == "sqlite"
+
+
+def among(connection: Connection, column: ColumnElement[Any], values: Collection[Any]) -> Condition:
+    """`column IN values`, for any number of texts or numbers."""
+    if len(values) <= _SHORT_LIST:
+        return column.in_(list(values)) if values else false()
+    if is_sqlite(connection):
+        return column.in_(select(func.json_each(msgspec.json.encode(list(values)).decode()).table_valued("value")))
+    return column == any_(literal(list(values), ARRAY(column.type)))
+
+
+def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Add rows that are tuples in the order of the table's columns."""
+    if not rows:
+        return
+    if is_sqlite(connection):
+        connection.exec_driver_sql(_insert(connection, table, None), list(rows))
+    else:
+        driver: Any = connection.connection.driver_connection
+        await_(driver.copy_records_to_table(table.name, records=rows, columns=table.columns.keys()))
+
+
+def upsert(
+    connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]], conflict: Conflict = "replace"
+) -> None:
+    """Like `insert`. A row whose key exists replaces it, adds its other columns to it, or is dropped."""
+    if rows:
+        connection.exec_driver_sql(_insert(connection, table, conflict), list(rows))
+
+
+_statements: dict[tuple[str, str, Conflict | None], str] = {}
+
+
+def _insert(connection: Connection, table: Table, conflict: Conflict | None) -> str:
+    key = connection.dialect.name, table.name, conflict
+    if key not in _statements:
+        if is_sqlite(connection):
+            from sqlalchemy.dialects.sqlite import insert as start
+        else:
+            from sqlalchemy.dialects.postgresql import insert as start  # type: ignore[assignment]
+        statement = start(table)
+        if conflict == "keep":
+            statement = statement.on_conflict_do_nothing()
+        elif conflict:
+            new = {column: statement.excluded[column.name] for column in table.columns if not column.primary_key}
+            changes = {column: column + value if conflict == "add" else value for column, value in new.items()}
+            statement = statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=changes)
+        _statements[key] = str(statement.compile(dialect=connection.dialect))
+    return _statements[key]

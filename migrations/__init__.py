@@ -1,0 +1,1 @@
+"""Alembic's scripts. mcp-audit runs them by itself when it opens a database."""

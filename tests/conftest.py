@@ -1,0 +1,56 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from mcp_audit.settings import load
+from tests.support.postgres import Postgres
+
+hypothesis_settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test reads or writes the user's own state folder or settings."""
+    for name in [name for name in os.environ if name.startswith("MCP_AUDIT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("MCP_AUDIT_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def settings(home):
+    return load()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """A new, empty database."""
+    return postgres.create_database(f"test_{uuid.uuid4().hex}")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_settings(request, home, monkeypatch):
+    """Settings for each kind of database. Commands that the test runs use the same one."""
+    if request.param == "postgres":
+        monkeypatch.setenv("MCP_AUDIT_DB", request.getfixturevalue("postgres_url"))
+    return load()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Nothing may be skipped in CI: {report.longrepr}"
+    return report

@@ -1,0 +1,46 @@
+"""A PostgreSQL server of the tests' own, on loopback."""
+
+import glob
+import os
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+
+from mcp_audit.net import free_port
+
+
+class Postgres:
+    def __enter__(self):
+        found = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")) or [shutil.which("initdb")]
+        if not found[-1]:
+            pytest.skip("PostgreSQL is not installed")
+        self._bin = os.path.dirname(os.path.realpath(found[-1]))
+        self._folder = tempfile.mkdtemp(prefix="mcp-audit-postgres-")
+        self._user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self.port = free_port()
+        self._run("initdb", "-D", "data", "-U", "audit", "-A", "trust", "-E", "UTF8", "--no-sync", "--no-locale")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self._run("pg_ctl", "stop", "-D", "data", "-m", "immediate", check=False)
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -c fsync=off"
+        self._run("pg_ctl", "start", "-w", "-D", "data", "-l", "log", "-o", options)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-w", "-D", "data", "-m", "fast")
+
+    def create_database(self, name):
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "audit", name)
+        return f"postgresql://audit@127.0.0.1:{self.port}/{name}"
+
+    def _run(self, program, *arguments, check=True):
+        command = [os.path.join(self._bin, program), *arguments]
+        subprocess.run(command, cwd=self._folder, user=self._user, check=check, stdout=subprocess.DEVNULL)
