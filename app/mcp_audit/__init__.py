@@ -1,1 +1,36 @@
 """The flight recorder for Model Context Protocol traffic."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mcp_audit.errors import AuditError as AuditError
+    from mcp_audit.errors import NotFoundError as NotFoundError
+    from mcp_audit.library.client import connect as connect
+    from mcp_audit.library.record import AsyncRecord as AsyncRecord
+    from mcp_audit.library.record import Record as Record
+    from mcp_audit.library.record import open_record as open_record
+    from mcp_audit.store.views import Call as Call
+    from mcp_audit.store.views import CallDetail as CallDetail
+    from mcp_audit.store.views import Frame as Frame
+    from mcp_audit.store.views import Session as Session
+    from mcp_audit.store.views import SessionDetail as SessionDetail
+    from mcp_audit.store.views import Stats as Stats
+else:
+    # Each name is imported on first use: the shim, which starts here too, must load neither the SDK nor the store.
+    _EXPORTS = {
+        "errors": ("AuditError", "NotFoundError"),
+        "library.client": ("connect",),
+        "library.record": ("AsyncRecord", "Record", "open_record"),
+        "store.views": ("Call", "CallDetail", "Frame", "Session", "SessionDetail", "Stats"),
+    }
+    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return __all__

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 from hypothesis import given
-from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from mcp_audit.errors import AuditError
@@ -170,7 +169,6 @@ VALUES = st.recursive(
 )
 
 
-@hypothesis_settings(derandomize=True, deadline=None, max_examples=150, database=None)
 @given(VALUES, st.booleans())
 def test_exactly_the_bodies_with_a_repeated_key_are_refused(value, escape):
     body = f'{{"id":1,"method":"x","params":{{"arguments":{written(value, escape)}}}}}'.encode()

@@ -2,7 +2,6 @@ import os
 
 import pytest
 from hypothesis import given
-from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from mcp_audit.capture.events import Body
@@ -63,7 +62,6 @@ LINES = [
 ]
 
 
-@hypothesis_settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from(LINES), min_size=1, max_size=5), st.lists(st.integers(1, 50), min_size=1))
 def test_any_chunking_forwards_the_same_bytes_and_no_message_before_it_is_recorded(lines, sizes):
     witness, stream = Witness(), b"\n".join(lines)
