@@ -1,0 +1,19 @@
+"""Asking before what cannot be undone."""
+
+import sys
+
+import click
+
+from mcp_audit.errors import AuditError
+
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Return only with consent: `--yes`, or a yes typed on a terminal. Piped input is no consent."""
+    if yes:
+        return
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise AuditError("Nothing was done: there is no terminal to ask on. Pass --yes to go ahead.")
+    if not click.confirm(question, err=True):
+        raise AuditError("Nothing was done.")

@@ -1,0 +1,183 @@
+"""Where two JSON documents differ. Key order and escapes do not count; the spelling of a number does."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from typing import Any, Final, Literal
+
+from msgspec import Raw, Struct
+
+from mcp_audit.errors import AuditError
+from mcp_audit.protocol.jsontext import mend
+
+Path = tuple[str | int, ...]
+
+_ABSENT: Final = object()
+_PLAIN: Final = re.compile(r"[\w-]+")
+_STEP: Final = re.compile(r'\.([^.\[\]]+)|\[([0-9]{1,9})\]|\[(\*)\]|\[("(?:[^"\\]|\\.)*")\]')
+
+
+class Number(Struct, frozen=True, gc=False):
+    """A number as it was sent: no float rounds it, and `1` is neither `1.0` nor `true`."""
+
+    text: str
+
+
+class Change(Struct, frozen=True):
+    path: str
+    """Such as `result.content[0].text`; `$` is the whole document."""
+    kind: Literal["added", "removed", "changed"]
+    before: str | None
+    """JSON text, so that no reader rounds a number."""
+    after: str | None
+
+    def __str__(self) -> str:
+        if self.kind == "changed":
+            return f"~ {self.path}: {self.before} -> {self.after}"
+        return f"+ {self.path}: {self.after}" if self.kind == "added" else f"- {self.path}: {self.before}"
+
+
+class _Name(Struct, frozen=True):
+    """A step of a pattern that may hold wildcards."""
+
+    glob: str
+
+
+class Ignored:
+    """Paths that do not count. Each matches at any depth unless it starts with `$.`; `*` is a wildcard in a step."""
+
+    def __init__(self, patterns: Iterable[str] = ()) -> None:
+        self._patterns = [(pattern.startswith(("$.", "$[")), _steps(pattern)) for pattern in patterns]
+
+    def __contains__(self, path: Path) -> bool:
+        return any(
+            (len(path) == len(steps) if anchored else len(path) >= len(steps))
+            and all(map(_fits, reversed(steps), reversed(path)))
+            for anchored, steps in self._patterns
+        )
+
+
+def load(text: bytes | Raw | str) -> Any:
+    """Decode JSON with every number as a `Number`. Raises ValueError for what cannot be read."""
+    source = text if isinstance(text, str) else bytes(text).decode(errors="replace")
+    try:
+        return json.loads(source, parse_int=Number, parse_float=Number, parse_constant=_refuse)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def dump(value: Any, *, sort: bool = False) -> str:
+    """Compact JSON text for a loaded value. With `sort`, documents that do not differ give equal text."""
+    pieces, stack = list[str](), [(False, value)]
+    while stack:
+        literal, item = stack.pop()
+        if literal or isinstance(item, Number):
+            pieces.append(item if literal else item.text)
+        elif isinstance(item, dict):
+            pieces.append("{")
+            keys = sorted(item) if sort else list(item)
+            stack.append((True, "}"))
+            for place, key in reversed(list(enumerate(keys))):
+                stack += (False, item[key]), (True, f"{',' * bool(place)}{_scalar(key)}:")
+        elif isinstance(item, list):
+            pieces.append("[")
+            stack.append((True, "]"))
+            for place in reversed(range(len(item))):
+                stack += (False, item[place]), (True, "," * bool(place))
+        else:
+            pieces.append(_scalar(item))
+    # Half a surrogate pair has no UTF-8, so it goes back to being an escape.
+    return "".join(pieces).encode(errors="backslashreplace").decode()
+
+
+def differences(
+    before: bytes | Raw, after: bytes | Raw, ignore: Ignored | None = None, *, nested: bool = False
+) -> list[Change]:
+    """Compare two JSON texts. If one cannot be read, they are compared as wholes."""
+    old, new = bytes(before), bytes(after)
+    if old == new:
+        return []
+    try:
+        return compare(load(old), load(new), ignore, nested=nested)
+    except ValueError:
+        return [Change("$", "changed", mend(old).decode(errors="replace"), mend(new).decode(errors="replace"))]
+
+
+def compare(before: Any, after: Any, ignore: Ignored | None = None, *, nested: bool = False) -> list[Change]:
+    """Compare two loaded values. With `nested`, strings that hold JSON objects or arrays are compared as such."""
+    changes, stack = list[Change](), list[tuple[Path, Any, Any]]([((), before, after)])
+    while stack:
+        path, old, new = stack.pop()
+        if ignore and path in ignore:
+            continue
+        if nested and isinstance(old, str) and isinstance(new, str) and old != new:
+            old, new = _unwrapped(old, new)
+        if type(old) is type(new) and isinstance(old, dict | list):
+            stack += reversed([((*path, step), *pair) for step, *pair in _members(old, new)])
+        elif old != new:
+            changes.append(_change(path, old, new))
+    return changes
+
+
+def parse_path(text: str) -> Path:
+    """The steps of a path such as `filters[0].name` or `labels["a.b"]`, without wildcards."""
+    return tuple(step.glob if isinstance(step, _Name) else step for step in _steps(text))
+
+
+def path_text(path: Path) -> str:
+    steps = (f".{step}" if isinstance(step, str) and _PLAIN.fullmatch(step) else f"[{dump(step)}]" for step in path)
+    return "".join(steps).removeprefix(".") or "$"
+
+
+def _change(path: Path, old: Any, new: Any) -> Change:
+    if old is _ABSENT:
+        return Change(path_text(path), "added", None, dump(new))
+    if new is _ABSENT:
+        return Change(path_text(path), "removed", dump(old), None)
+    return Change(path_text(path), "changed", dump(old), dump(new))
+
+
+def _members(old: Any, new: Any) -> Iterator[tuple[str | int, Any, Any]]:
+    if isinstance(old, dict):
+        yield from ((key, old.get(key, _ABSENT), new.get(key, _ABSENT)) for key in old | new)
+        return
+    # Leaving out the common end shows one insertion as one change, not as a shift of all that follows.
+    ends = zip(reversed(old), reversed(new), strict=False) if len(old) != len(new) else ()
+    common = sum(1 for _ in takewhile(lambda pair: dump(pair[0], sort=True) == dump(pair[1], sort=True), ends))
+    old_end, new_end = len(old) - common, len(new) - common
+    for place in range(max(old_end, new_end)):
+        yield place, old[place] if place < old_end else _ABSENT, new[place] if place < new_end else _ABSENT
+
+
+def _unwrapped(old: str, new: str) -> tuple[Any, Any]:
+    if old.lstrip()[:1] == new.lstrip()[:1] in ("{", "["):
+        try:
+            return load(old), load(new)
+        except ValueError:
+            pass
+    return old, new
+
+
+def _steps(pattern: str) -> list[_Name | str | int]:
+    text = pattern[1:] if pattern.startswith(("$.", "$[")) else pattern if pattern.startswith("[") else f".{pattern}"
+    found = list(_STEP.finditer(text))
+    try:
+        if sum(len(step[0]) for step in found) == len(text):
+            return [int(s[2]) if s[2] else json.loads(s[4]) if s[4] else _Name(s[1] or s[3]) for s in found]
+    except ValueError:
+        pass
+    raise AuditError(f'{pattern!r} is not a path. Write one such as items[0].name, or labels["a.b"] for an odd key.')
+
+
+def _fits(wanted: _Name | str | int, step: str | int) -> bool:
+    return fnmatchcase(str(step), wanted.glob) if isinstance(wanted, _Name) else wanted == step
+
+
+def _scalar(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
