@@ -1,0 +1,16 @@
+"""What the formats need to know about a frame's payload."""
+
+from mcp_audit.store.views import NULL, Frame
+
+MESSAGES = frozenset({"req", "resp", "notif"})
+
+
+def is_whole(frame: Frame) -> bool:
+    """Whether the frame holds a JSON-RPC message that was neither cut nor erased."""
+    return frame.kind in MESSAGES and not frame.truncated and frame.payload != NULL
+
+
+def as_text(frame: Frame) -> str:
+    """The payload as it passed."""
+    payload = bytes(frame.payload)
+    return frame.data or "" if payload[:1] == b'"' or payload == b"null" else payload.decode()

@@ -1,0 +1,59 @@
+"""Frames as typed events: a timestamp, a direction, a type and data."""
+
+from typing import Any
+
+from msgspec import Raw
+
+from mcp_audit.exports.payloads import MESSAGES, is_whole
+from mcp_audit.protocol.messages import members
+from mcp_audit.protocol.words import FAILURES
+from mcp_audit.store.views import Frame, json_line
+
+_TYPES = {
+    "resources/list": "resource_list",
+    "resources/templates/list": "resource_list",
+    "resources/read": "resource_read",
+    "prompts/list": "prompt_list",
+    "prompts/get": "prompt_get",
+}
+_NOTHING = Raw(b"{}")
+Event = tuple[str, dict[str, Any]]
+
+
+def line(frame: Frame) -> bytes:
+    """Nothing for a frame that is neither a message nor a fault, such as a line of stderr."""
+    if frame.kind in MESSAGES:
+        kind, data = _of_message(frame)
+    elif _is_fault(frame):
+        kind, data = _error(frame, {"message": frame.payload, "kind": frame.kind, "httpStatus": frame.http_status})
+    else:
+        return b""
+    if frame.truncated:
+        data["truncated"] = True
+    direction = "input" if frame.direction == "c2s" else "output"
+    return json_line({"timestamp": frame.at, "direction": direction, "type": kind, "data": data})
+
+
+def _is_fault(frame: Frame) -> bool:
+    if frame.kind == "http":
+        return frame.direction == "s2c" and (frame.http_status or 0) >= 400
+    return frame.kind == "invalid" or (frame.kind == "event" and frame.status in FAILURES)
+
+
+def _of_message(frame: Frame) -> Event:
+    whole, answer = is_whole(frame), frame.kind == "resp"
+    message = members(frame.payload) if whole else {}
+    if answer and (bytes(message.get("error", b"null")) != b"null" if whole else frame.status == "rpc_error"):
+        return _error(frame, message.get("error", frame.payload))
+    name = "result" if answer else "params"
+    body = message.get(name, _NOTHING) if whole else frame.payload
+    if frame.method != "tools/call":
+        kind = _TYPES.get(frame.method or "", "server_response" if answer else "server_request")
+        return kind, {"method": frame.method, name: body}
+    if answer:
+        return "tool_result", {"toolName": frame.tool, "result": body}
+    return "tool_call", {"toolName": frame.tool, "params": members(body).get("arguments", _NOTHING) if whole else body}
+
+
+def _error(frame: Frame, error: object) -> Event:
+    return "error", {"method": frame.method, "toolName": frame.tool, "error": error}
