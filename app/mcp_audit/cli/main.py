@@ -1,6 +1,7 @@
 """The table of commands. Each is imported only when it runs, so that help and the shim start at once."""
 
 import importlib
+import re
 import sys
 
 import click
@@ -55,6 +56,15 @@ class Commands(click.Group):
             ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, MODULES)}")
         command: click.Command = getattr(importlib.import_module(f"mcp_audit.cli.{MODULES[cmd_name]}"), cmd_name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and any(parameter.name == "query" for parameter in command.params):
+            # click would read the filter term `-tool:x` as `-t -o ol:x`. With a space before it, it stays a term.
+            rest = [f" {word}" if re.fullmatch(r"-[^-].+", word, re.DOTALL) else word for word in rest]
+        return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():

@@ -59,7 +59,7 @@ TAKES_FILTER = {"ignore_unknown_options": True}
 def _joined(_context: click.Context, _parameter: click.Parameter, words: tuple[str, ...]) -> str:
     if unknown := [word for word in words if word.startswith("--")]:
         raise click.NoSuchOption(unknown[0])
-    return " ".join(words)
+    return " ".join(map(str.strip, words))
 
 
 filter_argument = click.argument("query", metavar="[FILTER]...", nargs=-1, callback=_joined)

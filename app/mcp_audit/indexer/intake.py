@@ -19,7 +19,8 @@ from mcp_audit.store import sql
 from mcp_audit.store.rows import RunRow
 from mcp_audit.store.schema import runs
 
-_BATCH_BYTES = 6 * 2**20
+BATCH_BYTES = 6 * 2**20
+SMALLEST_SHARE = 2**16
 
 
 class Source(Struct):
@@ -47,9 +48,10 @@ class Intake:
             self.rows |= {run.name: RunRow(number, batch.node_id, run.name) for number, run in enumerate(new, last + 1)}
         self.waiting = False
         unfinished = [(run, self.rows[run.name]) for run in found if not self.rows[run.name].finished]
-        share = _BATCH_BYTES // max(1, sum(not is_done(run, row) for run, row in unfinished))
+        share = BATCH_BYTES // max(1, sum(not is_done(run, row) for run, row in unfinished))
         self.sources = [
-            Source(run, row, run.read((row.segment, row.position), max(share, 2**16))) for run, row in unfinished
+            Source(run, row, run.read((row.segment, row.position), max(share, SMALLEST_SHARE)))
+            for run, row in unfinished
         ]
         self._read_at = times.now()
 
