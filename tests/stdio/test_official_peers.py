@@ -19,9 +19,8 @@ pytestmark = pytest.mark.usefixtures("indexer_lock")
 
 
 def typescript_client(command, calls):
-    script = Path(__file__).with_name("client.mjs").read_text()
-    words = [node.node(), "--input-type=module", "-e", script, json.dumps([command, calls])]
-    return subprocess.check_output(words, cwd=node.FOLDER, text=True).splitlines()
+    words = [node.node(), node.FOLDER / "stdio_client.mjs"]
+    return subprocess.check_output(words, input=json.dumps([command, calls]), encoding="utf-8").splitlines()
 
 
 def python_client(command, calls):

@@ -1,9 +1,11 @@
-// The official TypeScript client. Takes a server's command and a list of tool calls, and prints their results.
+// The official TypeScript client. Reads a server's command and a list of tool calls, and prints their results.
+import { json } from "node:stream/consumers";
+
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { CreateMessageRequestSchema, ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 
-const [[command, ...args], calls] = JSON.parse(process.argv[1]);
+const [[command, ...args], calls] = await json(process.stdin);
 const client = new Client({ name: "typescript", version: "1" }, { capabilities: { sampling: {}, elicitation: {} } });
 client.setRequestHandler(CreateMessageRequestSchema, () => ({
   role: "assistant",
