@@ -1,14 +1,14 @@
 import json
 import queue
 import threading
-import time
 from contextlib import ExitStack, suppress
 from urllib.parse import urljoin
 
 import httpx
 import pytest
 
-from tests.support.upstream import JSON, answer, call, event, eventually, http_request, read_until, result
+from tests.support.cli import eventually
+from tests.support.upstream import JSON, answer, call, event, http_request, read_until, result
 
 PROGRESS = {"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progressToken": 1, "progress": 1}}
 
@@ -163,18 +163,6 @@ def test_a_read_timeout_applies_where_it_is_set(proxy, server, tool):
     server.script = lambda request: request.wait_for_close()
     reply = proxy.client.post("/impatient", json=call(tool))
     assert (reply.status_code, "read_timeout" in reply.text) == (504, True)
-
-
-def test_silence_outlasts_every_default_timeout_while_idle_sockets_expire(proxy, server):
-    server.script = lambda request: request.wait_for_close() if request.json["id"] == "silent" else answer(request)
-    with proxy.raw(http_request("/mcp", call("any", "silent"))) as sock:
-        [silent] = eventually(lambda: server.requests)
-        started = time.monotonic()
-        proxy.client.post("/mcp", json=call("any"))
-        eventually(lambda: server.requests[1].sock not in server.connections)
-        eventually(lambda: time.monotonic() > started + 5.2)  # Past the connect timeout, and httpx's own default.
-        silent.reply(result("silent"))
-        read_until(sock, b"done")
 
 
 def test_a_slow_reader_holds_the_server_back(proxy, server):

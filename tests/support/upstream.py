@@ -7,10 +7,8 @@ import select
 import socket
 import struct
 import subprocess
-import sys
 import threading
-import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,19 +16,11 @@ import httpx
 import psutil
 
 from mcp_audit.net import free_port
+from tests.support.cli import COMMAND, eventually
 
 JSON = "Content-Type: application/json"
 SSE = "Content-Type: text/event-stream"
 ADMIN_TOKEN = "admin-token-for-tests"
-
-
-def eventually(condition, seconds=30):
-    """Poll until `condition` gives something true, and return that."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return value
 
 
 def call(tool, rpc_id=1, **arguments):
@@ -133,6 +123,23 @@ class Scripted:
         self.connections.discard(sock)
 
 
+@contextmanager
+def serving(app, port=0):
+    """Run an ASGI application in a thread, and give its URL."""
+    import uvicorn
+
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="critical", timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        eventually(lambda: server.started)
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
 def splice(one, other):
     """Copy bytes both ways until either side closes."""
     while True:
@@ -155,7 +162,7 @@ class Proxy:
         self.admin_url = f"http://127.0.0.1:{free_port()}"
         addresses = ("--listen", f"127.0.0.1:{port}", "--admin-listen", self.admin_url.removeprefix("http://"))
         with self._log.open("wb") as log:
-            command = [sys.executable, "-m", "mcp_audit", "http", *addresses, *map(str, flags)]
+            command = [*COMMAND, "http", *addresses, *map(str, flags)]
             self.process = subprocess.Popen(command, env=self._env, stdin=subprocess.DEVNULL, stderr=log, **popen)
         self._admin = httpx.Client(headers={"authorization": f"Bearer {ADMIN_TOKEN}"}, verify=False, timeout=30)
         self.client = httpx.Client(verify=False, trust_env=False, timeout=30)

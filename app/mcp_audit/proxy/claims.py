@@ -3,7 +3,6 @@
 import hashlib
 import os
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -21,10 +20,6 @@ class Claim(msgspec.Struct, frozen=True, gc=False):
     owner: str | None = None
     """The verified caller who began the session."""
     client: str | None = None
-
-
-AskRecord = Callable[[str, str], Awaitable[Claim | None]]
-"""Finds a session that another replica began, by server and fingerprint, in the database that they share."""
 
 
 class Claims:

@@ -6,18 +6,19 @@ from typing import Any
 from starlette.types import Receive, Scope, Send
 
 from mcp_audit.capture.recorder import Recorder
-from mcp_audit.proxy.claims import AskRecord, Claims
+from mcp_audit.proxy.claims import Claims
 from mcp_audit.proxy.exchange import STOPPING, Exchange
 from mcp_audit.proxy.inbound import Inbound
+from mcp_audit.proxy.replicas import SharedRecord
 from mcp_audit.proxy.sessions import Sessions
 from mcp_audit.proxy.site import Site
 from mcp_audit.settings import state
 
 
 class Relay:
-    def __init__(self, site: Site, recorder: Recorder, ask_record: AskRecord | None = None) -> None:
+    def __init__(self, site: Site, recorder: Recorder, shared: SharedRecord | None = None) -> None:
         self.recorder = recorder
-        self.sessions = Sessions(Claims(state.folder(site.settings.home / "claims")), ask_record)
+        self.sessions = Sessions(Claims(state.folder(site.settings.home / "claims")), shared)
         self.under_way: dict[Exchange, asyncio.Task[Any] | None] = {}
         self.use(site)
 

@@ -34,8 +34,10 @@ class Route:
         self.upstream = upstream
 
     def area(self, path: bytes) -> Area:
+        if _below(path, METADATA) or path == self.upstream.path.rstrip(b"/") + METADATA:
+            return Area.METADATA
         if _below(path, b"/.well-known"):
-            return Area.METADATA if _below(path, METADATA) else Area.DOCUMENT
+            return Area.DOCUMENT
         if path != self.upstream.path and re.search(rb"/messages?/?$", path):
             parent = path.rstrip(b"/").rpartition(b"/")[0]
             if _below(self.upstream.path, parent) or _below(path, self.upstream.path):

@@ -19,6 +19,7 @@ from mcp_audit.capture.recorder import Recorder
 from mcp_audit.errors import AuditError
 from mcp_audit.proxy.listener import Connection
 from mcp_audit.proxy.relay import Relay
+from mcp_audit.proxy.replicas import SharedRecord
 from mcp_audit.proxy.site import Site
 from mcp_audit.proxy.upstream import load_certificate
 from mcp_audit.settings import Settings
@@ -31,7 +32,8 @@ _TICKS_A_DAY: Final = 864_000
 class Server(uvicorn.Server):
     def __init__(self, site: Site, launch: str, admin_url: str | None = None) -> None:
         self._tls = listener_tls(site.settings)
-        self.relay = Relay(site, Recorder(site.settings, site.secrets, launch), None)
+        recorder = Recorder(site.settings, site.secrets, launch)
+        self.relay = Relay(site, recorder, SharedRecord.of(site.settings, admin_url))
         self.on_start: Callable[[], None] | None = None
         self.on_hangup: Callable[[], None] | None = None
         self.on_stop: Callable[[], None] | None = None

@@ -1,24 +1,20 @@
 """Keeps each session to the caller who began it."""
 
-import asyncio
-from typing import Final
-
 from mcp_audit.protocol import messages
 from mcp_audit.proxy import legacy
 from mcp_audit.proxy.answers import OwnAnswer
-from mcp_audit.proxy.claims import AskRecord, Claim, Claims
+from mcp_audit.proxy.claims import Claim, Claims
 from mcp_audit.proxy.inbound import Inbound
+from mcp_audit.proxy.replicas import SharedRecord
 from mcp_audit.proxy.upstream import Upstream
-
-_WAITS_FOR_INDEX: Final = (0, 0.2, 0.3, 0.5, 1)
 
 
 class Sessions:
-    def __init__(self, claims: Claims, ask_record: AskRecord | None) -> None:
+    def __init__(self, claims: Claims, shared: SharedRecord | None) -> None:
         self.claims = claims
         self._streams: dict[tuple[str, str], legacy.Stream] = {}
         """The legacy sessions whose streams this process holds."""
-        self._ask_record = ask_record
+        self._shared = shared
 
     def is_owner(self, request: Inbound, upstream: Upstream) -> bool:
         """The quick check. If it fails, `settle` decides."""
@@ -28,9 +24,12 @@ class Sessions:
     async def settle(self, request: Inbound, upstream: Upstream) -> None:
         """Raises OwnAnswer. An id that nobody is known to own is the server's to judge."""
         session = request.session or ""
-        request.claim = claim = self.claims.reread(upstream, session) or await self._from_record(upstream, session)
+        request.claim = claim = self.claims.reread(upstream, session)
         if not (owner := _owner(request)):
             return
+        if not claim and self._shared and (claim := await self._shared.claim(upstream.name, session)):
+            self.claims.put(upstream, session, claim)
+            request.claim = claim
         if claim and claim.owner not in (None, owner):
             raise OwnAnswer(403, "This session belongs to another caller. Begin one of your own.")
         if not claim and request.legacy:  # Servers accept other spellings of an id that stands in a URL.
@@ -62,19 +61,10 @@ class Sessions:
         assert request.place
         return self._streams.get((request.place.route.upstream.address, request.session or ""))
 
-    async def _from_record(self, upstream: Upstream, session: str) -> Claim | None:
-        """The replica that began the session may need a moment to index it."""
-        for wait in _WAITS_FOR_INDEX if self._ask_record else ():
-            await asyncio.sleep(wait)
-            if self._ask_record and (claim := await self._ask_record(upstream.name, session)):
-                self.claims.put(upstream, session, claim)
-                return claim
-        return None
-
 
 def _owner(request: Inbound) -> str | None:
     """An unverified identity owns nothing: it changes when a token is renewed or a laptop moves."""
-    return request.identity.caller if request.identity and request.site.callers.required else None
+    return request.peer().caller if request.identity and request.site.callers.required else None
 
 
 def _client(request: Inbound) -> str | None:
