@@ -30,7 +30,7 @@ async def test_metrics_agree_with_statistics(api, wire):
     assert found("call_duration_seconds_sum")[0].value == 2.083
     assert [found(name)[0].value for name in ("calls_in_flight", "sessions_active", "unrecorded_frames_total")] == [
         1,
-        2,
+        3,
         0,
     ]
     assert 50 < found("oldest_pending_seconds")[0].value < 500  # The hung call's age, not the subscription's.

@@ -74,7 +74,8 @@ async def test_small_payloads_are_plain_json_and_a_repeated_list_is_stored_once(
     ]
     database = sqlite3.connect(home / "audit.db")
     assert database.execute("SELECT count(*) FROM blobs").fetchone() == (1,)
-    query = "SELECT payload ->> '$.params.arguments.city' FROM frames JOIN calls ON calls.id = call_id WHERE tool = 'search' AND kind = 'req'"
+    query = """SELECT payload ->> '$.params.arguments.city' FROM frames JOIN calls ON calls.id = call_id
+               WHERE tool = 'search' AND kind = 'req'"""
     assert database.execute(query).fetchall() == [("Oslo",)]
     database.close()
 

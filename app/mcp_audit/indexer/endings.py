@@ -92,3 +92,22 @@ class Endings:
         if resumable and ask.fate and (call := self._state.calls.get(ask.call_id)):
             call.waiting = "resume"
             self._calls.event(call, at, "call/interrupted", {"reason": fate[1]})
+
+
+def session_end(channel: Channel, session: SessionRow, detail: str | None) -> str | None:
+    """Why the end of this channel is the end of its session, if it is."""
+    if not channel.verb:
+        return detail or "The server exited."
+    if not channel.named or (channel.failure and channel.failure[0] == "denied"):
+        return None
+    status = channel.http_status or 0
+    if session.transport == "sse":
+        return detail or "The stream closed." if channel.verb == "GET" else None
+    if channel.verb == "DELETE" and 200 <= status < 300:
+        return "The client ended the session."
+    unknown_method = channel.failure is not None and (channel.failure[1] or "").startswith("-32601")
+    return (
+        "The server no longer knows the session."
+        if status == 404 and channel.verb != "GET" and not unknown_method
+        else None
+    )

@@ -1,8 +1,10 @@
 """Bodies from the journal, taken apart into frames."""
 
-from mcp_audit.capture.events import Body
+from mcp_audit.capture.events import Body, Opened
 from mcp_audit.indexer.batch import Batch
 from mcp_audit.indexer.names import clean
+from mcp_audit.indexer.sessions import implementation
+from mcp_audit.protocol.headers import header
 from mcp_audit.protocol.messages import Message, parse, split
 from mcp_audit.store.payloads import INLINE_LIMIT, LIST_LIMIT
 from mcp_audit.store.rows import FrameRow
@@ -47,3 +49,16 @@ def fill(frame: FrameRow, piece: Piece, batch: Batch) -> None:
             frame.kind = "invalid"
     frame.payload = data
     batch.bulky.append(frame)
+
+
+def client_of(event: Opened, found: list[Piece]) -> str | None:
+    info = found[0][1].params.meta.client_info if found and found[0][1] else None
+    return (info and implementation(info)[0]) or agent_of(event)
+
+
+def agent_of(event: Opened) -> str | None:
+    return clean(header(head_text(event.head), "user-agent") or "")
+
+
+def head_text(head: bytes) -> str:
+    return head.decode(errors="replace").replace("\0", "\ufffd")

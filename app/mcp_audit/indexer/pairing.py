@@ -4,16 +4,17 @@ import logging
 
 from mcp_audit.capture.events import Body, Closed, Ending, Event, Joined, Noted, Opened, Passed, Peer, Replied, Verdict
 from mcp_audit.indexer import handles
+from mcp_audit.indexer.antecedents import Antecedents
 from mcp_audit.indexer.batch import Batch, Seen
 from mcp_audit.indexer.calls import Calls
-from mcp_audit.indexer.endings import Endings, failure_of
-from mcp_audit.indexer.frames import Piece, fill, pieces
+from mcp_audit.indexer.endings import Endings, failure_of, session_end
+from mcp_audit.indexer.frames import Piece, agent_of, client_of, fill, head_text, pieces
 from mcp_audit.indexer.names import clean, clean_id
-from mcp_audit.indexer.sessions import Past, Sessions, implementation, inferred_key, named_key
+from mcp_audit.indexer.sessions import Past, Sessions, inferred_key, named_key
 from mcp_audit.indexer.state import HOLD, Channel, State
 from mcp_audit.protocol.headers import header
 from mcp_audit.protocol.messages import Message
-from mcp_audit.protocol.words import OPPOSITE, Direction
+from mcp_audit.protocol.words import Direction
 from mcp_audit.store.rows import FrameRow, SessionRow
 
 log = logging.getLogger("mcp_audit")
@@ -31,6 +32,7 @@ class Pairing:
         self._sessions = Sessions()
         self._calls = Calls(state, self._sessions)
         self._endings = Endings(state, self._calls)
+        self.lacks_antecedent = Antecedents(state, self._sessions, self._calls).are_missing
         self._handlers = {
             Opened: self._opened,
             Replied: self._replied,
@@ -67,40 +69,6 @@ class Pairing:
         for owner, number in [key for key in self.state.channels if key[0] == run_id]:
             self.feed(owner, Closed(at, number, "broken", "The recorder stopped."))
 
-    def lacks_antecedent(self, run_id: int, event: Event) -> bool:
-        """Whether the event refers to something that another node may have seen and not yet indexed."""
-        direction: Direction = "s2c"
-        if isinstance(event, Opened):
-            direction, found = "c2s", pieces([event.body] if event.body else [])
-            channel = Channel(run_id, event.channel, event.peer, "POST", True)
-            key = (
-                named_key(event.peer, event.session)
-                if event.session
-                else inferred_key(event.peer, _client(event, found))
-            )
-            if (session := self._sessions.find(key)) is None:
-                return bool(event.session) or any(message and _follows(message) for _, message, _ in found)
-        elif isinstance(event, Passed | Replied) and (stream := self.state.channels.get((run_id, event.channel))):
-            if (
-                stream.verb != "GET"
-                or not stream.session_id
-                or (session := self._sessions.get(stream.session_id)) is None
-            ):
-                return False
-            channel, found = stream, pieces(event.bodies)
-        else:
-            return False
-        return any(message and self._is_early(channel, session, message, direction) for _, message, _ in found)
-
-    def _is_early(self, channel: Channel, session: SessionRow, message: Message, direction: Direction) -> bool:
-        if message.kind == "req":
-            key = self._calls.handle_quoted(session, message)
-            return key is not None and key not in self.state.handles
-        if message.kind == "resp" and message.id:
-            return not self._calls.asked(channel, session, OPPOSITE[direction], clean_id(message.id))
-        cancels = message.params.request_id
-        return bool(cancels) and not self._calls.asked(channel, session, direction, clean_id(cancels))
-
     def _opened(self, run_id: int, event: Opened) -> None:
         peer = event.peer
         verb = event.head[: event.head.find(b" ")].decode("latin-1") if event.head else ""
@@ -117,7 +85,7 @@ class Pairing:
             channel.held.append(event)
 
     def _request(self, channel: Channel, event: Opened, found: list[Piece]) -> FrameRow:
-        head = _text(event.head)
+        head = head_text(event.head)
         if not channel.session_id:
             channel.session_id = self._choose_session(channel, event, found, head).id
         channel.exchange_id = self._batch.ids.frame + 1
@@ -133,10 +101,10 @@ class Pairing:
         if event.session:
             session = self._sessions.named(event.peer, event.session, event.at)
         elif found and found[0][1] and found[0][1].method == "initialize":
-            channel.initializes, channel.agent = True, _agent(event)
+            channel.initializes, channel.agent = True, agent_of(event)
             return self._sessions.start(event.peer, event.at, None, inferred=True)
         else:
-            session = self._sessions.inferred(event.peer, _client(event, found), event.at)
+            session = self._sessions.inferred(event.peer, client_of(event, found), event.at)
         if session.protocol_version is None and (version := header(head, "mcp-protocol-version")):
             session.protocol_version = clean(version)
         return session
@@ -151,7 +119,7 @@ class Pairing:
                 channel, self._session(channel, first.at), first, "c2s", f"HTTP {clean(channel.verb, 20)}", _NO_MESSAGE
             )
             first.call_id = channel.call_id = call.id
-            call.subject = clean(_text(opened.head).partition("\n")[0].partition(" ")[2], 2000)
+            call.subject = clean(head_text(opened.head).partition("\n")[0].partition(" ")[2], 2000)
         for reply in replies:
             assert isinstance(reply, Replied)
             self._reply(channel, reply)
@@ -179,7 +147,7 @@ class Pairing:
                 session, named_key(peer, event.session) if event.session else inferred_key(peer, channel.agent)
             )
         found = self._pieces(channel, event.bodies) or [(b"", None, _NO_BODY)]
-        last = self._store(channel, event.at, "s2c", found, _text(event.head), event.verdict)
+        last = self._store(channel, event.at, "s2c", found, head_text(event.head), event.verdict)
         if event.verdict and not channel.failure:
             channel.failure = event.verdict, found[0][0][:500].decode(errors="replace") or None
         return last
@@ -233,7 +201,7 @@ class Pairing:
                 None if channel.http_status in _ROUTINE.get(channel.verb, ()) and not channel.failure else failure[0]
             )
         session = self._session(channel, at)
-        if (reason := _session_end(channel, session, detail)) and session.ended_at is None:
+        if (reason := session_end(channel, session, detail)) and session.ended_at is None:
             self._endings.session(session, at, reason)
             self._batch.sessions[session.id] = session
             session.last_at = max(session.last_at, at)
@@ -346,39 +314,3 @@ class Pairing:
         return self.state.channels.get(key) or self.state.channels.setdefault(
             key, Channel(*key, _UNKNOWN, "POST", False)
         )
-
-
-def _session_end(channel: Channel, session: SessionRow, detail: str | None) -> str | None:
-    if not channel.verb:
-        return detail or "The server exited."
-    if not channel.named or (channel.failure and channel.failure[0] == "denied"):
-        return None
-    status = channel.http_status or 0
-    if session.transport == "sse":
-        return detail or "The stream closed." if channel.verb == "GET" else None
-    if channel.verb == "DELETE" and 200 <= status < 300:
-        return "The client ended the session."
-    unknown_method = channel.failure is not None and (channel.failure[1] or "").startswith("-32601")
-    return (
-        "The server no longer knows the session."
-        if status == 404 and channel.verb != "GET" and not unknown_method
-        else None
-    )
-
-
-def _follows(message: Message) -> bool:
-    params = message.params
-    return message.kind == "resp" or bool(params.request_state or params.input_responses or params.task_id)
-
-
-def _client(event: Opened, found: list[Piece]) -> str | None:
-    info = found[0][1].params.meta.client_info if found and found[0][1] else None
-    return (info and implementation(info)[0]) or _agent(event)
-
-
-def _agent(event: Opened) -> str | None:
-    return clean(header(_text(event.head), "user-agent") or "")
-
-
-def _text(head: bytes) -> str:
-    return head.decode(errors="replace").replace("\0", "\ufffd")

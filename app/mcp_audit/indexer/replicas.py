@@ -15,7 +15,8 @@ _PATIENCE = 10.0
 
 
 def find_node(connection: Connection, name: str) -> int | None:
-    return connection.scalar(select(nodes.c.id).where(nodes.c.name == name))
+    node_id: int | None = connection.scalar(select(nodes.c.id).where(nodes.c.name == name))
+    return node_id
 
 
 def add_node(connection: Connection, name: str) -> int:

@@ -11,7 +11,7 @@ from mcp_audit.store import histogram, sql
 from mcp_audit.store.rows import CallRow
 from mcp_audit.store.schema import rollups
 
-ALL_TIME = 2**62
+ALL_TIME = times.DAY * 2**25
 SPANS = (ALL_TIME, times.DAY, times.HOUR, times.MINUTE)
 _MINUTES_USED = 25 * times.HOUR
 _MINUTES_KEPT = 26 * times.HOUR
