@@ -1,5 +1,6 @@
 """The `mcp-audit` command."""
 
+import gc
 import sys
 
 from mcp_audit.errors import AuditError
@@ -16,6 +17,8 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> None:
+    if arguments[:1] in (["--"], ["stdio"]):
+        gc.disable()  # Until the shim is loaded: collecting among its imports takes a fifth of its start.
     if arguments[:1] == ["--"]:
         if command := arguments[1:]:
             from mcp_audit.cli.shim import start

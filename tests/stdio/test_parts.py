@@ -1,15 +1,18 @@
+import json
 import os
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_audit.capture.events import Body
+from mcp_audit import filters
+from mcp_audit.capture.events import Body, Peer
 from mcp_audit.capture.recorder import RecordingError
 from mcp_audit.protocol.jsontext import is_json
 from mcp_audit.stdio.flows import Flow
 from mcp_audit.stdio.naming import server_name
 from mcp_audit.stdio.pipes import Outlet
+from mcp_audit.stdio.sieve import Sieve
 
 
 @pytest.mark.parametrize(
@@ -96,3 +99,27 @@ def test_our_own_answer_waits_for_the_end_of_the_servers_line():
     outlet.close()
     with os.fdopen(reading, "rb") as file:
         assert file.read() == b"first line\nours\nsecond"
+
+
+def sifted(wanted, *traffic):
+    sieve = Sieve(filters.parse(wanted), Peer("server", "stdio"))
+    for message in traffic:
+        data = json.dumps(message).encode()
+        frames = sieve.sift("c2s" if "method" in message else "s2c", Body(data, len(data)), None)
+        yield [json.loads(frame.body.data)["id"] for frame in frames]
+
+
+def ask(rpc_id, method="tools/call", **params):
+    return {"id": rpc_id, "method": method, "params": params}
+
+
+def test_filter_follows_a_kept_call_into_its_task():
+    traffic = [ask(1, name="build"), {"id": "1", "result": {"task": {"taskId": "a"}}}]
+    traffic += [ask(2, "tasks/get", taskId="a"), ask(3, "tasks/get", taskId="b"), {"id": 2, "result": {}}]
+    assert list(sifted("tool:build", *traffic)) == [[1], ["1"], [2], [], [2]]
+
+
+def test_call_that_cannot_wait_for_the_filter_is_kept_with_its_answer():
+    traffic = [ask(number, text="x" * 12_000_000) for number in (1, 2, 3)]
+    traffic += [{"id": number, "result": {}} for number in (1, 2)]
+    assert list(sifted("status:error", *traffic)) == [[], [], [1], [1], []]

@@ -241,7 +241,7 @@ def test_shim_loads_nothing_heavy(start):
     assert not loaded & {"sqlalchemy", "mcp", "click", "asyncio", "httpx"}
 
 
-def test_journal_is_indexed_with_no_reader_even_after_the_indexer_has_gone(start, indexer_lock):
+def test_shim_starts_an_indexer_once_no_other_is_left(start, indexer_lock):
     def count():
         with (
             suppress(sqlite3.Error),

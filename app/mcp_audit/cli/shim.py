@@ -1,5 +1,6 @@
 """Starts the shim. Apart from cli/stdio.py, so that `mcp-audit -- COMMAND` need not load click."""
 
+import gc
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,5 +12,7 @@ from mcp_audit.stdio import shim
 
 def start(command: Sequence[str], **flags: Any) -> int:
     settings, launch = load(**flags), new_launch()
+    gc.freeze()
+    gc.enable()
     with Indexing(settings, launch):
         return shim.run(settings, command, launch)

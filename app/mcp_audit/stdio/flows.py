@@ -35,6 +35,10 @@ class Flow:
         """How many requests the client has sent, or answers the server."""
 
     def feed(self, chunk: bytes) -> None:
+        if not self._begun and chunk.find(b"\n") == (size := len(chunk) - 1):  # Nearly always: one whole line.
+            if self._record([(chunk[:size], size)]):
+                self._onward.write(chunk)
+            return
         lines, data = self._lines.feed(chunk), self._held + chunk
         if lines and not self._record(lines):
             # A line that has begun is ended short, so that its reader discards it.

@@ -69,7 +69,11 @@ class Sieve:
             own = body if len(parts) == 1 else replace(body, data=text, size=len(text))
             yield from self._place(Frame(times.now(), direction, own, verdict), message or Message())
         # What cannot wait any longer is kept: too much in the record is the lesser fault.
-        while self._calls and (len(self._calls) > _MOST_CALLS or self._held > _MOST_HELD):
+        while self._held > _MOST_HELD:
+            oldest = next(call for call in self._calls.values() if call.held)
+            oldest.keep = True
+            yield from self._release(oldest)
+        while len(self._calls) > _MOST_CALLS:
             yield from self._release(self._forget(next(iter(self._calls))))
 
     def rest(self) -> Iterator[Frame]:
