@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import sys
-from contextlib import nullcontext
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, nullcontext
+from typing import IO, TYPE_CHECKING
 
 import click
 
 from mcp_audit import exports
 from mcp_audit.cli.options import TAKES_FILTER, filter_argument, with_settings
 from mcp_audit.cli.output import on_record
-from mcp_audit.exports import FORMATS
+from mcp_audit.errors import AuditError
+from mcp_audit.exports import FORMATS, Format, Tally
 from mcp_audit.files import replacing
 
 if TYPE_CHECKING:
@@ -22,16 +23,65 @@ if TYPE_CHECKING:
 
 @click.command(context_settings=TAKES_FILTER)
 @filter_argument
-@click.option("--format", "format_name", type=click.Choice(list(FORMATS), case_sensitive=False), default="jsonl")
-@click.option("--output", "-o", metavar="FILE", default="-")
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(list(FORMATS), case_sensitive=False),
+    help="[default: what FILE's name ends in, else jsonl]",
+)
+@click.option("--output", "-o", metavar="FILE", default="-", help="Where to write. [default: standard output]")
 @with_settings
-def export(settings: Settings, query: str, format_name: str, output: str) -> None:
-    """Write the record in another format."""
+def export(settings: Settings, query: str, format_name: str | None, output: str) -> None:
+    """Write the frames or calls that match, oldest first.
 
-    async def run(record: Record) -> None:
-        pieces = exports.write(record, query, format_name)
-        with nullcontext(sys.stdout.buffer) if output == "-" else replacing(Path(output)) as file:
-            async for piece in pieces:
-                file.write(piece)
+    \b
+    jsonl       every frame, as the API gives it
+    jsonrpc     every message, as it was sent
+    structured  typed events, for log shippers
+    csv         one call a row, for spreadsheets
+    har         requests and replies, for a browser's network panel
+    html        a report in one file
+    otlp        one OpenTelemetry span a call
+    """
+    from mcp_audit.exports.destination import destination
 
-    on_record(settings, run)
+    chosen = FORMATS[format_name] if format_name else exports.format_of_file(output)
+    try:
+        with nullcontext(sys.stdout.buffer) if output == "-" else replacing(destination(settings, output)) as file:
+            tally = on_record(settings, lambda record: _write(record, query, chosen, file))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise AuditError(f"Could not write to standard output: {error.strerror}. The export is not whole.") from None
+    if tally.incomplete:
+        click.echo(f"Messages left out because they were cut or erased: {tally.incomplete}. jsonl lists them.", err=True)
+    if sys.stderr.isatty() and (output != "-" or not tally.done):
+        click.echo(f"Exported {tally.done:,} {chosen.unit}{f' to {output}' * (output != '-')}.", err=True)
+
+
+async def _write(record: Record, query: str, chosen: Format, file: IO[bytes]) -> Tally:
+    from mcp_audit.exports.payloads import for_terminal
+
+    tally, on_terminal = Tally(), file.isatty()
+    pieces = exports.write(record, query, chosen.name, tally)
+    # Through a pipe, the output may well reach the same terminal as the bar.
+    shown = sys.stderr.isatty() and not on_terminal and file.seekable()
+    async with aclosing(pieces), _bar(record, query, chosen) if shown else nullcontext(lambda _: None) as advance:
+        async for piece in pieces:
+            file.write(for_terminal(piece) if on_terminal else piece)
+            advance(tally.done)
+    file.flush()
+    return tally
+
+
+@asynccontextmanager
+async def _bar(record: Record, query: str, chosen: Format) -> AsyncIterator[Callable[[int], object]]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(f"Exporting {chosen.unit}", total=None)
+        if "" not in record.filter(query).keys:  # To count the matches of plain text is to search twice.
+            bar.update(task, total=await exports.count(record, query, chosen.name))
+        yield lambda done: bar.update(task, completed=done)

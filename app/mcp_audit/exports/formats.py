@@ -50,6 +50,12 @@ def find_format(name: str) -> Format:
     return FORMATS[name.lower()]
 
 
+def format_of_file(name: str) -> Format:
+    """The format that a file's name suggests."""
+    endings = {each.suffix: each for each in FORMATS.values()} | {f".{each.name}": each for each in FORMATS.values()}
+    return endings[max(filter(name.lower().endswith, endings), key=len, default=".jsonl")]
+
+
 def write(record: Queries, query: Query, format: str, tally: Tally | None = None) -> AsyncGenerator[bytes]:
     """The export in pieces of bounded size, oldest first. A wrong filter or format is refused by the call itself."""
     chosen, wanted, tally = find_format(format), record.filter(query), tally or Tally()

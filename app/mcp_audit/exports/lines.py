@@ -1,6 +1,6 @@
 """The formats with one frame a line, for exports and log files alike."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable
 
 from mcp_audit.exports import structured
 from mcp_audit.exports.formats import Tally
@@ -15,11 +15,8 @@ def _message(frame: Frame) -> bytes:
     return one_line(bytes(frame.payload)).strip() + b"\n" if is_whole(frame) else b""
 
 
-_LINE: dict[str, Callable[[Frame], bytes]] = {"jsonl": json_line, "jsonrpc": _message, "structured": structured.line}
-
-
-def encode(frames: Sequence[Frame], format: str) -> bytes:
-    return b"".join(map(_LINE[format], frames))
+LINE: dict[str, Callable[[Frame], bytes]] = {"jsonl": json_line, "jsonrpc": _message, "structured": structured.line}
+"""Each gives a frame's line, or nothing if the format has no place for that frame."""
 
 
 async def write(record: Queries, query: Filter, format: str, tally: Tally) -> AsyncGenerator[bytes]:
@@ -27,4 +24,4 @@ async def write(record: Queries, query: Filter, format: str, tally: Tally) -> As
         tally.done += len(frames)
         if format == "jsonrpc":
             tally.incomplete += sum(frame.kind in MESSAGES and not is_whole(frame) for frame in frames)
-        yield encode(frames, format)
+        yield b"".join(map(LINE[format], frames))

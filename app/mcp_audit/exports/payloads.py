@@ -1,6 +1,7 @@
 """What the formats need to know about a frame's payload."""
 
 from mcp_audit.store.views import NULL, Frame
+from mcp_audit.text import printable
 
 MESSAGES = frozenset({"req", "resp", "notif"})
 
@@ -14,3 +15,8 @@ def as_text(frame: Frame) -> str:
     """The payload as it passed."""
     payload = bytes(frame.payload)
     return frame.data or "" if payload[:1] == b'"' or payload == b"null" else payload.decode()
+
+
+def for_terminal(output: bytes) -> bytes:
+    """The escapes that `printable` writes are JSON's too. No format lets a recorded carriage return through."""
+    return printable(output.decode(), keep="\r\n\t").encode()

@@ -1,0 +1,16 @@
+"""Where an export or a log may go."""
+
+import os
+from pathlib import Path
+
+from mcp_audit.errors import AuditError
+from mcp_audit.settings import Settings, state
+
+
+def destination(settings: Settings, name: str) -> Path:
+    """The path that `name` stands for, unless writing there would destroy the record or the settings."""
+    path, database = Path(os.path.expanduser(name)), state.database(settings)
+    own = [f"{database}{suffix}" for suffix in ("", "-wal", "-shm")] + [str(settings.config)] * bool(settings.config)
+    if os.path.realpath(path) in map(os.path.realpath, own):
+        raise AuditError(f"{name} is the recorder's own database or settings file. Choose another name.")
+    return path
