@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from typing import Any, Final, Literal
@@ -59,11 +59,11 @@ class Ignored:
         )
 
 
-def load(text: bytes | Raw | str) -> Any:
+def load(text: bytes | Raw | str, number: Callable[[str], Number] = Number) -> Any:
     """Decode JSON with every number as a `Number`. Raises ValueError for what cannot be read."""
     source = text if isinstance(text, str) else bytes(text).decode(errors="replace")
     try:
-        return json.loads(source, parse_int=Number, parse_float=Number, parse_constant=_refuse)
+        return json.loads(source, parse_int=number, parse_float=number, parse_constant=_refuse)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -115,7 +115,7 @@ def compare(before: Any, after: Any, ignore: Ignored | None = None, *, nested: b
         if nested and isinstance(old, str) and isinstance(new, str) and old != new:
             old, new = _unwrapped(old, new)
         if type(old) is type(new) and isinstance(old, dict | list):
-            stack += reversed([((*path, step), *pair) for step, *pair in _members(old, new)])
+            stack += reversed([((*path, step), was, now) for step, was, now in _members(old, new)])
         elif old != new:
             changes.append(_change(path, old, new))
     return changes
