@@ -35,6 +35,8 @@ class Peer(Stored, frozen=True):
     replay_of: str | None = None
     """The id of the call or session that this traffic repeats."""
     trace_id: str | None = None
+    instance: str | None = None
+    """Keeps apart the inferred sessions of peers that are otherwise alike."""
 
 
 class Body(Stored, frozen=True):

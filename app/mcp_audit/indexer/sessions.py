@@ -41,7 +41,7 @@ def stored_key(key: Key) -> str:
 
 
 def inferred_key(peer: Peer, client: str | None) -> Key:
-    return peer.server, peer.caller, peer.identity, client, peer.replay_of, peer.host_pid
+    return peer.server, peer.caller, peer.identity, client, peer.replay_of, peer.host_pid, peer.instance
 
 
 @lru_cache(1024)

@@ -65,8 +65,11 @@ def fetch(connection: Connection, blob_ids: Collection[int]) -> dict[int, bytes]
     return dict(connection.execute(query).all())
 
 
-def expand(compressed: bytes) -> bytes:
+def expand(compressed: bytes, most: int | None = None) -> bytes:
+    """A blob's content, or only its first bytes."""
     try:
+        if most is not None and most < zstandard.frame_content_size(compressed):
+            return zstandard.ZstdDecompressor().stream_reader(compressed).read(most)
         return zstandard.decompress(compressed)
     except zstandard.ZstdError:
         raise StoreError("A stored payload is damaged. Run mcp-audit verify to find it.") from None

@@ -58,7 +58,9 @@ def frame_views(connection: Connection, rows: Sequence[Any], preview: int | None
         view: Any = Frame(*columns)
         payload = view.payload
         if blob_id in blobs:
-            payload = payloads.whole(payload, payloads.expand(blobs[blob_id]), blob_at)
+            payload = payloads.whole(
+                payload, payloads.expand(blobs[blob_id], None if preview is None else preview + 1), blob_at
+            )
         if payload and preview is not None and len(payload) > preview:
             payload, view.truncated = payload[:preview], True
         if payload is None:

@@ -23,7 +23,7 @@ from mcp_audit.store.selection import Key, Selection
 from mcp_audit.store.sql import Condition
 from mcp_audit.store.views import Call, CallDetail, Frame, Page, Server, Session, SessionDetail, Stats, Timeline
 
-T = TypeVar("T")
+T = TypeVar("T", Session, Call)
 Query = Filter | str
 
 BATCH = 1000
@@ -41,18 +41,20 @@ class Queries:
     def filter(self, query: Query) -> Filter:
         return filters.parse(query, slow=self.settings.slow.microseconds) if isinstance(query, str) else query
 
-    async def sessions(self, query: Query = "", limit: int = 50, cursor: str | None = None) -> Page[Session]:
-        """Newest first. A term that is not about sessions picks those with a matching call or frame."""
-        where = await self._sessions_matching(self.filter(query))
+    async def sessions(
+        self, query: Query = "", limit: int = 50, cursor: str | None = None, *, newest_first: bool = True
+    ) -> Page[Session]:
+        """A term that is not about sessions picks those with a matching call or frame."""
+        where, order = await self._sessions_matching(self.filter(query)), sessions.c["started_at", "id"]
         if cursor:
             at, number = _key(cursor, 2)
-            where &= tuple_(sessions.c.started_at, sessions.c.id) < tuple_(
-                literal(at, calls.c.id.type), literal(f"s{number}")
-            )
-        newest = select(sessions).where(where).order_by(sessions.c.started_at.desc(), sessions.c.id.desc())
-        rows = [SessionRow(*row) for row in await self.database.read(_all, newest.limit(limit + 1))]
-        following = f"{rows[limit - 1].started_at}.{rows[limit - 1].id[1:]}" if len(rows) > limit else None
-        return Page([projection.session_view(row) for row in rows[:limit]], following)
+            place = tuple_(literal(at, calls.c.id.type), literal(f"s{number}"))
+            where &= tuple_(*order) < place if newest_first else tuple_(*order) > place
+        ordered = (
+            select(sessions).where(where).order_by(*(column.desc() if newest_first else column for column in order))
+        )
+        rows = await self.database.read(_all, ordered.limit(limit + 1))
+        return _page([projection.session_view(SessionRow(*row)) for row in rows], limit)
 
     async def session(self, session_id: str) -> SessionDetail:
         named = re.fullmatch(r"[sS]\d+", session_id)
@@ -62,12 +64,13 @@ class Queries:
             return projection.session_detail(SessionRow(*rows[0]))
         raise NotFoundError(f"There is no session {session_id!r}. List them with: mcp-audit sessions")
 
-    async def calls(self, query: Query = "", limit: int = 50, cursor: str | None = None) -> Page[Call]:
-        """Newest first."""
+    async def calls(
+        self, query: Query = "", limit: int = 50, cursor: str | None = None, *, newest_first: bool = True
+    ) -> Page[Call]:
         selection = await Selection.of_calls(self.database, self.filter(query))
         after = _key(cursor, 2) if cursor else None
-        found = await _first(selection.batches(CALL_COLUMNS, _calls, min(limit + 1, BATCH), after, True), limit + 1)
-        return Page(found[:limit], ".".join(map(str, _call_key(found[limit - 1]))) if len(found) > limit else None)
+        batches = selection.batches(CALL_COLUMNS, _calls, min(limit + 1, BATCH), after, newest_first)
+        return _page(await _first(batches, limit + 1), limit)
 
     async def call(self, call_id: int | str, preview: int | None = None) -> CallDetail:
         if re.fullmatch(r"\d{1,18}", str(call_id), re.ASCII):
@@ -112,7 +115,7 @@ class Queries:
             async for batch in batches:
                 for frame in batch:
                     if len(found) == limit or size > 4 * _BATCH_BYTES:
-                        return Page(found, str(found[-1].id))
+                        return Page(found, cursor_of(found[-1]))
                     found.append(frame)
                     size += len(frame.payload)
         return Page(found)
@@ -186,6 +189,17 @@ class Queries:
         return bool(await self.database.read(_all, selection.select(1).where(selection.where).offset(5000).limit(1)))
 
 
+def cursor_of(item: Session | Call | Frame) -> str:
+    """The cursor that continues a list after this item, in either order."""
+    if isinstance(item, Frame):
+        return str(item.id)
+    return f"{times.from_datetime(item.started_at)}.{str(item.id).removeprefix('s')}"
+
+
+def _page(found: list[T], limit: int) -> Page[T]:
+    return Page(found[:limit], cursor_of(found[limit - 1]) if len(found) > limit else None)
+
+
 def _all(connection: Connection, query: Any) -> Sequence[Any]:
     return connection.execute(query).all()
 
@@ -196,13 +210,9 @@ def _key(cursor: str, length: int) -> Key:
     return tuple(map(int, cursor.split(".")))
 
 
-def _call_key(call: Call) -> Key:
-    return times.from_datetime(call.started_at), call.id
-
-
 def _calls(_connection: Connection, rows: Sequence[Any]) -> tuple[list[Call], Key]:
     found = projection.call_views(rows)
-    return found, _call_key(found[-1])
+    return found, _key(cursor_of(found[-1]), 2)
 
 
 def _frames(connection: Connection, rows: Sequence[Any], preview: int | None) -> tuple[list[Frame], Key]:
