@@ -1,0 +1,32 @@
+"""What `y` puts on the clipboard."""
+
+import msgspec
+
+from mcp_audit import text
+from mcp_audit.errors import AuditError
+from mcp_audit.protocol.jsontext import mend
+from mcp_audit.store.queries import Queries
+from mcp_audit.tui.inspector import stored_frame
+from mcp_audit.tui.view import Target
+
+_MOST_BYTES = 750_000
+"""tmux drops a longer clipboard sequence without a word."""
+
+
+async def selected(record: Queries, target: Target) -> tuple[str, str]:
+    """A name for the target, and its text."""
+    if target.frame_id:
+        frame = await stored_frame(record, target.frame_id)
+        fitting(len(frame.payload))
+        return f"the {frame.kind} frame", frame.pretty() or frame.head or ""
+    if not (some_id := target.call_id or target.session_id):
+        raise AuditError("There is nothing to copy here.")
+    document = msgspec.json.encode(await record.call_or_session(str(some_id)))
+    fitting(len(document))
+    return f"{'call' if target.call_id else 'session'} {some_id}", msgspec.json.format(mend(document)).decode()
+
+
+def fitting(size: int) -> int:
+    if size > _MOST_BYTES:
+        raise AuditError(f"{text.size(size)} is more than a terminal's clipboard takes. Export it with e.")
+    return size
