@@ -1,0 +1,120 @@
+"""The web page's files, which hold no data and need no token, and the routes that only the page needs."""
+
+import re
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from mcp_audit import times
+from mcp_audit.admin.endpoint import Endpoint, Parameter
+from mcp_audit.errors import NotFoundError
+from mcp_audit.filters.keys import KEYS
+from mcp_audit.filters.parser import quote
+from mcp_audit.protocol.words import FAILURES
+from mcp_audit.record import Record
+from mcp_audit.store.conditions import NAMED
+from mcp_audit.store.schema import frames
+from mcp_audit.store.views import Frame
+
+_MOST_VALUES = 50
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",
+}
+# Spelt out because Windows' registry often calls `.js` plain text, and a browser then refuses the module.
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+class _Files(StaticFiles):
+    def file_response(self, full_path: Any, *args: Any, **options: Any) -> Response:
+        response = super().file_response(full_path, *args, **options)
+        response.headers.update(_HEADERS)
+        response.headers["content-type"] = f"{_TYPES.get(Path(full_path).suffix, 'text/plain')}; charset=utf-8"
+        return response
+
+
+class Pulse(Struct):
+    now: datetime
+    last_frame_id: int
+
+
+class FilterKey(Struct):
+    name: str
+    help: str
+    example: str
+
+
+class Vocabulary(Struct):
+    keys: list[FilterKey]
+    failures: list[str]
+    slow_ms: float
+
+
+_FILES = _Files(directory=Path(__file__).parents[1] / "static")
+
+
+async def _page(request: Request) -> Response:
+    return await _FILES.get_response("index.html", request.scope)
+
+
+async def _pulse(_request: Request, record: Record) -> Pulse:
+    newest = await record.last_frame_id()
+    return Pulse(times.to_datetime(times.now()), newest)
+
+
+async def _vocabulary(_request: Request, record: Record) -> Vocabulary:
+    keys = [FilterKey(name, key.help, key.example) for name, key in KEYS.items()]
+    return Vocabulary(keys, sorted(FAILURES), record.settings.slow.microseconds / 1000)
+
+
+async def _values(request: Request, record: Record) -> list[str]:
+    if (key := request.path_params["key"]) not in KEYS:
+        raise NotFoundError(f"There is no filter key {key!r}. The keys are {', '.join(KEYS)}.")
+    part = request.query_params.get("containing", "").casefold()
+    values = await record.names(key) if key in NAMED else KEYS[key].choices
+    found = sorted((value for value in values if part in value.casefold()), key=lambda it: it.casefold().find(part))
+    return [value if re.fullmatch(r"[\w./@-]+", value) else quote(value) for value in found[:_MOST_VALUES]]
+
+
+async def _frame(request: Request, record: Record) -> Frame:
+    if re.fullmatch(r"[0-9]{1,18}", wanted := request.path_params["id"]):
+        found = [batch async for batch in record.all_frames("kind:*", also=frames.c.id == int(wanted))]
+        if found:
+            return found[0][0]
+    raise NotFoundError(f"There is no frame {wanted!r}.")
+
+
+ROUTES = [Route("/", _page), Mount("/static", _FILES)]
+ENDPOINTS = [
+    Endpoint(
+        "pulse", "Give the recorder's time and its newest frame's id, to tell whether anything is new.", _pulse, Pulse
+    ),
+    Endpoint(
+        "vocabulary",
+        "List the filter's keys, the statuses that are failures, and what is slow.",
+        _vocabulary,
+        Vocabulary,
+    ),
+    Endpoint(
+        "vocabulary/{key}",
+        f"Suggest up to {_MOST_VALUES} values of a filter key, spelt as a filter needs them.",
+        _values,
+        list[str],
+        (Parameter("containing", "Only values that contain this text."),),
+    ),
+    Endpoint("frames/{id}", "Show a frame, with its whole payload.", _frame, Frame),
+]

@@ -1,0 +1,66 @@
+// Requests to the recorder. The token travels only as a bearer header, which no other site can make a browser send.
+
+import { decode } from "./json.js";
+
+const STORED = "mcp-audit.token";
+const VERBATIM = ["payload", "rpc_id", "client_capabilities", "server_capabilities"];
+
+export class ApiError extends Error {
+  /** `status` is 0 when there was no answer. */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const signedIn = () => localStorage.getItem(STORED) !== null;
+
+/** Calls `listener` when this tab or another signs in or out. */
+export function onSignChange(listener) {
+  addEventListener("storage", (event) => [STORED, null].includes(event.key) && listener());
+}
+
+/** A token is kept only once the recorder has accepted it, so a bad link cannot sign anyone out. */
+export async function signIn(token) {
+  await send("pulse", {}, token);
+  localStorage.setItem(STORED, token);
+}
+
+export function signOut() {
+  localStorage.removeItem(STORED);
+  dispatchEvent(new StorageEvent("storage", { key: STORED }));
+}
+
+async function send(path, { params = {}, body, ...options }, token) {
+  const query = new URLSearchParams(Object.entries(params).filter(([, value]) => value != null && value !== ""));
+  const bytes = String.fromCharCode(...new TextEncoder().encode(token));
+  const headers = { authorization: `Bearer ${bytes}`, ...(body && { "content-type": "application/json" }) };
+  let response;
+  try {
+    response = await fetch(`api/v1/${path}?${query}`, { ...options, headers, body: body && JSON.stringify(body) });
+  } catch (error) {
+    if (options.signal?.aborted) throw error;
+    throw new ApiError(0, "The recorder does not answer. Is mcp-audit still running?");
+  }
+  if (response.ok) return response;
+  const problem = await response.json().catch(() => ({}));
+  throw new ApiError(response.status, problem.detail ?? `The recorder answered ${response.status}.`);
+}
+
+/** The response itself. `options` are those of fetch, with `params` for the query and `body` as a value. */
+export async function request(path, options = {}) {
+  const token = localStorage.getItem(STORED) ?? "";
+  try {
+    return await send(path, options, token);
+  } catch (error) {
+    if (error.status === 401 && localStorage.getItem(STORED) === token) signOut();
+    throw error;
+  }
+}
+
+/** The answer's JSON. Recorded values, and those of the keys in `verbatim`, stay JSON text. */
+export async function ask(path, { verbatim = [], ...options } = {}) {
+  return decode(await (await request(path, options)).text(), new Set([...VERBATIM, ...verbatim]));
+}
+
+export const get = (path, params, signal) => ask(path, { params, signal });

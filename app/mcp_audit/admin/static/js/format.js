@@ -1,0 +1,49 @@
+// Numbers and times for people.
+
+import { now } from "./live.js";
+import { preference } from "./preferences.js";
+
+const NONE = "–";
+const short = (value) => value.toLocaleString("en", value < 1000 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
+
+export const count = (value) => value.toLocaleString("en");
+
+export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+export const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toLocaleString("en", { maximumSignificantDigits: 2, roundingMode: "trunc" })}%`;
+
+export const clip = (text, most) => (text.length > most ? `${text.slice(0, most).toWellFormed()}…` : text);
+
+export function duration(ms) {
+  if (ms == null) return NONE;
+  if (ms < 999.5) return `${short(Math.round(ms * 100) / 100)} ms`;
+  if (ms < 59950) return `${short(ms / 1000)} s`;
+  const seconds = Math.round(ms / 1000);
+  const [size, unit, part, partUnit] =
+    seconds < 3600 ? [60, "min", 1, "s"] : seconds < 86400 ? [3600, "h", 60, "min"] : [86400, "d", 3600, "h"];
+  const rest = Math.floor((seconds % size) / part);
+  return `${Math.floor(seconds / size)} ${unit}${rest ? ` ${rest} ${partUnit}` : ""}`;
+}
+
+export function bytes(size) {
+  if (size == null) return NONE;
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(size, 1)) / 3));
+  return `${short(size / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+/** Milliseconds since 1970 of an API time, with the microseconds that Date would drop. */
+export const instant = (time) => Date.parse(time) + Number(`0.${time.match(/\.\d{3}(\d+)/)?.[1] ?? 0}`);
+
+/** `2026-03-01 14:30:05.120`, in the zone that the user chose. */
+export function stamp(ms) {
+  const offset = preference("zone") === "UTC" ? 0 : new Date(ms).getTimezoneOffset() * 60000;
+  return new Date(ms - offset).toISOString().slice(0, 23).replace("T", " ");
+}
+
+/** Today's times go without their date. */
+export function clock(ms) {
+  const text = stamp(ms);
+  return text.startsWith(stamp(now()).slice(0, 10)) ? text.slice(11) : text.slice(0, 19);
+}

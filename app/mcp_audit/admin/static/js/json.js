@@ -1,0 +1,78 @@
+// Reads JSON as spans of its text. JSON.parse would round big numbers, reorder keys and drop repeated ones.
+// Text that was cut short is read as far as it goes.
+
+const BRACKET_OR_QUOTE = /["[\]{}]/g;
+const AFTER_SCALAR = /[\s,\]}]/g;
+const VALUE = /[^\s,:]/g;
+
+function find(pattern, text, from) {
+  pattern.lastIndex = from;
+  return pattern.test(text) ? pattern.lastIndex - 1 : text.length;
+}
+
+function stringEnd(text, start) {
+  for (let at = text.indexOf('"', start + 1); at >= 0; at = text.indexOf('"', at + 1)) {
+    let slashes = 0;
+    while (text[at - slashes - 1] === "\\") slashes++;
+    if (slashes % 2 === 0) return at + 1;
+  }
+  return text.length;
+}
+
+function valueEnd(text, start) {
+  if (text[start] === '"') return stringEnd(text, start);
+  if (!isContainer(text[start])) return find(AFTER_SCALAR, text, start + 1);
+  let [at, depth] = [start, 0];
+  while ((at = find(BRACKET_OR_QUOTE, text, at)) < text.length) {
+    if (text[at] === '"') at = stringEnd(text, at);
+    else if ((depth += isContainer(text[at++]) ? 1 : -1) === 0) break;
+  }
+  return at;
+}
+
+export const isContainer = (text = "") => text[0] === "{" || text[0] === "[";
+
+/** The `[key, JSON text]` pairs of an object's or array's text, in their order. */
+export function* members(text = "") {
+  if (!isContainer(text)) return;
+  let at = 1;
+  const next = () => text.slice((at = find(VALUE, text, at)), (at = valueEnd(text, at)));
+  for (let index = 0; (at = find(VALUE, text, at)) < text.length && !"]}".includes(text[at]); index++) {
+    yield [text[0] === "[" ? index : unquote(next()), next()];
+  }
+}
+
+/** The JSON text at a path of keys, if there is any. */
+export function pick(text, ...path) {
+  for (const name of path) text = [...members(text?.trimStart())].findLast(([key]) => key === name)?.[1];
+  return text;
+}
+
+/** A string's value. Any other JSON text stays as it is. */
+export function unquote(text) {
+  if (text?.[0] !== '"') return text;
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text.slice(1);
+  }
+}
+
+/** JSON text on one line with its strings' escapes resolved, for reading. */
+export const readable = (text) =>
+  text.replace(/\\(?:u[0-9a-fA-F]{4}|.)|\s+/g, (found) => (found[0] !== "\\" ? " " : found[1] === "u" ? unquote(`"${found}"`) : found));
+
+/** Like JSON.parse, but the value under any key in `verbatim` is given as its own JSON text. */
+export function decode(text, verbatim) {
+  const [pieces, kept] = [[], []];
+  let [copied, at] = [0, 0];
+  while ((at = text.indexOf('"', at)) >= 0) {
+    const start = at;
+    at = stringEnd(text, start);
+    if (text[at] !== ":" || !verbatim.has(text.slice(start + 1, at - 1))) continue;
+    const from = find(VALUE, text, at);
+    pieces.push(text.slice(copied, from), kept.length);
+    kept.push(text.slice(from, (copied = at = valueEnd(text, from))));
+  }
+  return JSON.parse(pieces.join("") + text.slice(copied), (key, value) => (verbatim.has(key) ? kept[value] : value));
+}

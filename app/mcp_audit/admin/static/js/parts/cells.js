@@ -1,0 +1,59 @@
+// Small pieces that many views share.
+
+import { href } from "../address.js";
+import { h } from "../dom.js";
+import { clip, clock, duration, instant } from "../format.js";
+import { now } from "../live.js";
+import { isSubscription, term, tone, words } from "../words.js";
+
+const WAITING = { input: "awaits input", task: "task running", resume: "interrupted", subscription: "listening" };
+
+export const badge = (label, colour = "calm", title = null) => h(`span.badge.${colour}`, { title }, label);
+
+export function status(call) {
+  const waiting = call.status === "pending" && WAITING[call.waiting];
+  return badge(waiting || call.status, waiting && isSubscription(call) ? "calm" : tone(call.status));
+}
+
+export function time(at) {
+  const text = clock(instant(at));
+  return h(text.includes(" ") ? "time.dated" : "time", { datetime: at, title: at }, text);
+}
+
+export const callName = (call) => clip(call.tool ?? call.method, 200);
+
+export const sessionLink = (id, params) => id && h("a", { href: href(`sessions/${id}`, params) }, id);
+
+export const callLink = (id, label = id) => id && h("a", { href: href(`calls/${id}`) }, label);
+
+/** A value that leads to all the calls that have it. */
+export const filterLink = (key, value) => value && h("a.quiet", { href: href("calls", { q: term(key, value) }) }, clip(value, 200));
+
+function tick(timer) {
+  const ms = Math.max(0, now() - timer.dataset.since);
+  timer.textContent = ms < 59950 ? `${(ms / 1000).toFixed(1)} s` : duration(ms);
+  timer.classList.toggle("slow", ms >= timer.dataset.slow);
+  return timer;
+}
+
+export const tickTimers = () => document.querySelectorAll("[data-since]").forEach(tick);
+
+/** How long a call took or, while it is pending, a running timer. */
+export function elapsed(call) {
+  const slow = isSubscription(call) ? Infinity : words.slow_ms;
+  if (call.status === "pending") return tick(h("span", { "data-since": instant(call.started_at), "data-slow": slow }));
+  return h(call.duration_ms >= slow ? "span.slow" : "span", duration(call.duration_ms));
+}
+
+/** Names with their values. Those without a value are left out. */
+export const facts = (pairs, style = "facts") =>
+  h(`dl.${style}`, Object.entries(pairs).map(([name, value]) => value != null && value !== "" && value !== false && h("div", h("dt", name), h("dd", value))));
+
+export const panel = (title, ...body) => h("section.panel", title && h("header", typeof title === "string" ? h("h2", title) : title), body);
+
+/** The top of a view of one thing. Its arrow returns to the list as it was filtered, if the user came from one. */
+export function heading(view, title, ...actions) {
+  const onclick = (event) => view.cameFromHere && (event.preventDefault(), history.back());
+  const back = h("a.back", { href: href(view.name), onclick, "aria-label": "Back", title: "Back (Esc)" }, "←");
+  return h("div.heading", back, title, h("div.actions", actions));
+}

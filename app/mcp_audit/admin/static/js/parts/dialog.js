@@ -1,0 +1,41 @@
+// A modal dialog. The browser keeps the focus inside it, and closes it on Escape.
+
+import { button, fill, h } from "../dom.js";
+import { note } from "./notices.js";
+
+export function dialog(title, ...content) {
+  const closing = new AbortController();
+  const [body, trouble] = [h("div.body", content), h("div")];
+  // Focus starts on the way out, so that a stray Enter confirms nothing.
+  const leave = button("Close", () => element.close(), { autofocus: true });
+  const footer = h("footer", leave);
+  const onclose = () => (closing.abort(), element.remove());
+  const element = h("dialog", { "aria-label": title, onclose }, h("h2", title), body, trouble, footer);
+  document.body.append(element);
+  element.showModal();
+
+  /** Do `work`, and show its error if it fails. */
+  async function attempt(work) {
+    fill(trouble);
+    try {
+      await work();
+    } catch (error) {
+      fill(trouble, note("bad", error.message));
+    }
+  }
+
+  /** Add the button that does the dialog's job. It cannot be pressed twice at once, and goes once `work` is done. */
+  function offer(label, style, work) {
+    const act = async () => {
+      control.disabled = true;
+      leave.focus();
+      await attempt(() => work().then(() => (control.remove(), fill(leave, "Close"))));
+      control.disabled = false;
+    };
+    const control = button(label, act, { class: style });
+    fill(leave, "Cancel");
+    footer.append(control);
+  }
+
+  return { body, signal: closing.signal, attempt, offer, close: () => element.close() };
+}

@@ -1,0 +1,46 @@
+// Downloads what a filter picks.
+
+import { request } from "../api.js";
+import { button, fill, h } from "../dom.js";
+import { bytes } from "../format.js";
+import { dialog } from "./dialog.js";
+import { save } from "./download.js";
+import { toast } from "./notices.js";
+
+const FORMATS = {
+  jsonl: "Every frame with its payload, one a line",
+  csv: "One row for each call, for a spreadsheet",
+  html: "A report in one file, to send to someone",
+  har: "Calls as an HTTP archive, for a browser's network panel",
+  otlp: "Calls as OpenTelemetry spans",
+  jsonrpc: "The JSON-RPC messages alone, one a line",
+  structured: "Lines for a log collector",
+};
+
+/** The file is saved only once it is whole. */
+async function download(params, signal, progress) {
+  const response = await request("export", { params, signal });
+  let size = 0;
+  const counting = new TransformStream({ transform: (piece, out) => (progress((size += piece.length)), out.enqueue(piece)) });
+  const blob = await new Response(response.body.pipeThrough(counting)).blob().catch(() => {
+    throw new Error("The download broke off, and nothing was saved. Try again, or use mcp-audit export.");
+  });
+  const name = response.headers.get("content-disposition").match(/filename="(.*)"/)[1];
+  save(blob, name);
+  toast(`Saved ${name}, ${bytes(size)}`);
+}
+
+function ask(q) {
+  const choice = ([value, help], index) =>
+    h("label", h("input", { type: "radio", name: "format", value, checked: !index }), h("code", value), h("span.dim", help));
+  const choices = h("div.choices", { role: "radiogroup", "aria-label": "Format" }, Object.entries(FORMATS).map(choice));
+  const progress = h("p.dim");
+  const box = dialog("Export", h("p", q ? ["Everything that matches ", h("code", q)] : "The whole record"), choices, progress);
+  box.offer("Download", "primary", async () => {
+    const format = choices.querySelector(":checked").value;
+    await download({ q, format }, box.signal, (size) => fill(progress, `${bytes(size)} so far`)).finally(() => fill(progress));
+    box.close();
+  });
+}
+
+export const exportButton = (q) => button("Export", () => ask(q), { "aria-keyshortcuts": "e" });

@@ -1,0 +1,80 @@
+// Foldable JSON. Only what is unfolded is read and drawn, a portion at a time, so size costs nothing until asked for.
+
+import { button, fill, folded, h } from "../dom.js";
+import { bytes, clip, count } from "../format.js";
+import { isContainer, members, readable, unquote } from "../json.js";
+
+const MEMBERS = 100;
+const FIRST_CHARACTERS = 2000;
+const MORE_CHARACTERS = 50000;
+const OPEN_LINES = 80;
+const OPEN_DEPTH = 8;
+const REDACTED = /(\[redacted:[0-9a-f]+\])/;
+
+const marked = (text) => text.split(REDACTED).map((piece, index) => (index % 2 ? h("mark", { title: "Removed before it was stored" }, piece) : piece));
+
+/** Text of any length. */
+export function longText(text, first = FIRST_CHARACTERS) {
+  let shown = 0;
+  const more = button("", () => extend(MORE_CHARACTERS), { class: "more" });
+  const element = h("span", more);
+  function extend(by) {
+    const end = shown + by + (text.codePointAt(shown + by - 1) > 0xffff);
+    // Blocks of their own: the browser then lays out only the new portion.
+    more.before(h(shown ? "div" : "span", marked(text.slice(shown, end))));
+    shown = end;
+    if (shown >= text.length) more.remove();
+    else fill(more, `${count(text.length - shown)} more characters`);
+  }
+  extend(first);
+  return element;
+}
+
+function holdsJson(text) {
+  try {
+    return isContainer(text) && Boolean(JSON.parse(text));
+  } catch {
+    return false;
+  }
+}
+
+function leaf(label, text) {
+  if (text[0] !== '"') return h("div.leaf", label, h(/^[-\d]/.test(text) ? "span.number" : "span.word", longText(text)));
+  const value = unquote(text);
+  const unfold = () => line.replaceWith(node([label, h("span.dim", "string of ")], value, 0, { lines: OPEN_LINES }));
+  const line = h("div.leaf", label, h("span.string", '"', longText(value), '"'), holdsJson(value) && button("as JSON", unfold, { class: "more" }));
+  return line;
+}
+
+function children(text, depth, budget) {
+  const [rest, element] = [members(text), h("div.members")];
+  let [next, shown] = [rest.next(), 0];
+  const more = button("", () => extend({ lines: 0 }), { class: "more" });
+  function extend(budget) {
+    for (const end = shown + MEMBERS; !next.done && shown < end; next = rest.next(), shown++) {
+      const [key, value] = next.value;
+      const label = h(typeof key === "number" ? "span.dim" : "span.name", `${clip(String(key), 500)}: `);
+      budget.lines--;
+      more.before(node(label, value, key === "_meta" ? OPEN_DEPTH : depth + 1, budget));
+    }
+    if (next.done) more.remove();
+    else fill(more, `More than these ${count(shown)}`);
+  }
+  element.append(more);
+  extend(budget);
+  return element;
+}
+
+/** `budget.lines` is how many more lines may be drawn before containers start folded. */
+function node(label, text, depth, budget) {
+  if (!isContainer(text) || members(text).next().done) return leaf(label, text);
+  const open = depth < OPEN_DEPTH && budget.lines > 0;
+  const glimpse = h("span.glimpse", readable(clip(text, 160)), text.length > 10000 && ` ${bytes(text.length)}`);
+  const summary = [label, h("span.bracket", text[0] === "{" ? "{}" : "[]"), glimpse];
+  return folded("branch", summary, () => (open ? children(text, depth, budget) : children(text, 0, { lines: OPEN_LINES })), open);
+}
+
+export function tree(text) {
+  const [json, budget] = [text.trim(), { lines: OPEN_LINES }];
+  return h("div.tree", json[0] === "{" && !members(json).next().done ? children(json, 0, budget) : node(null, json, 0, budget));
+}

@@ -1,0 +1,77 @@
+// One call, with every frame of it.
+
+import { href } from "../address.js";
+import { get } from "../api.js";
+import { button, folded, h, keyedChildren, redraw } from "../dom.js";
+import { bytes, clip, count, duration, instant, stamp } from "../format.js";
+import { live } from "../live.js";
+import { callLink, callName, elapsed, facts, filterLink, heading, sessionLink, status } from "../parts/cells.js";
+import { frameBody, frameSummary, PREVIEW } from "../parts/frame.js";
+import { note } from "../parts/notices.js";
+import { replayButton } from "../parts/replay.js";
+import { longText } from "../parts/tree.js";
+import { preference } from "../preferences.js";
+import { tone } from "../words.js";
+
+const PORTION = 100;
+const LAST = 10;
+const FEW = 12;
+
+function summary(view, call) {
+  const inSession = h("a.button", { href: href(`sessions/${call.session_id}`, { call: call.id }) }, "Show in session");
+  return [
+    heading(view, [h("h1", callName(call)), status(call)], inSession, call.direction === "c2s" && replayButton(call.id)),
+    call.error && note(tone(call.status) === "bad" ? "bad" : "calm", longText(call.error)),
+    facts({
+      Started: `${stamp(instant(call.started_at))} ${preference("zone") === "UTC" ? "UTC" : ""}`,
+      Duration: elapsed(call),
+      "First byte": call.first_byte_ms !== null && duration(call.first_byte_ms),
+      Server: filterLink("server", call.server),
+      Caller: filterLink("caller", call.caller),
+      Session: sessionLink(call.session_id, { call: call.id }),
+      Method: filterLink("method", call.method),
+      Subject: call.subject && clip(call.subject, 500),
+      "JSON-RPC id": call.rpc_id !== "null" && clip(call.rpc_id, 200),
+      HTTP: call.http_status,
+      Sent: bytes(call.request_bytes),
+      Received: bytes(call.response_bytes),
+      "Asked by the server in": callLink(call.parent_id, `call ${call.parent_id}`),
+      Trace: filterLink("trace", call.trace_id),
+    }),
+  ];
+}
+
+export function callView(view) {
+  let [call, portion] = [null, PORTION];
+  const [top, list] = [h("div.stack"), h("div.stack.tight")];
+
+  function entry(frame) {
+    if (frame.skipped) return button(`Show more of the ${count(frame.skipped)} frames in between`, () => ((portion += 5 * PORTION), draw()));
+    const chosen = String(frame.id) === view.params.frame;
+    const telling = ["req", "resp", "invalid"].includes(frame.kind);
+    const atEdge = frame.id === call.frames[0].id || frame.id === call.frames.at(-1).id;
+    const line = frameSummary(frame, `+${duration(instant(frame.at) - instant(call.started_at))}`);
+    const open = chosen || (telling && (atEdge || call.frames.length <= FEW));
+    return folded(`panel.entry.${chosen ? "chosen" : ""}`, line, () => frameBody(frame), open);
+  }
+
+  const drawFrames = keyedChildren(list, (frame) => frame.id, entry);
+
+  function draw() {
+    // A frame repeats its call's status. Leaving that out keeps what the user unfolded when the call ends.
+    const frames = call.frames.map(({ status, duration_ms, ...frame }) => frame);
+    const skipped = frames.length - portion - LAST;
+    redraw(top, { ...call, frames: null }, () => summary(view, call));
+    drawFrames(skipped > 0 ? frames.toSpliced(portion, skipped, { id: 0, skipped }) : frames);
+  }
+
+  async function load() {
+    const first = !call;
+    call = await get(`calls/${view.id}`, { preview: PREVIEW }, view.signal);
+    draw();
+    if (first) list.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
+  }
+
+  view.root.append(top, list);
+  return live(view, load, { held: () => call && call.status !== "pending" });
+}

@@ -1,0 +1,104 @@
+// Totals, charts, the calls that hang, and figures for each tool.
+
+import { go, href } from "../address.js";
+import { get } from "../api.js";
+import { h, redraw } from "../dom.js";
+import { bytes, clip, compact, count, duration, instant, percent, plural } from "../format.js";
+import { live } from "../live.js";
+import { callName, panel } from "../parts/cells.js";
+import { chart } from "../parts/chart.js";
+import { exportButton } from "../parts/export.js";
+import { shortcuts, toolbar } from "../parts/filter.js";
+import { nothingMatches, nothingRecorded } from "../parts/notices.js";
+import { table } from "../parts/table.js";
+import { both, term, tone, without, words } from "../words.js";
+import { callTable } from "./calls.js";
+
+const PERIODS = { "5 min": "since:5m", "1 h": "since:1h", "24 h": "since:24h", "7 d": "since:7d", All: "" };
+const HANGING = "status:pending status:slow";
+const MOST_HANGING = 5;
+const MOST_TOOLS = 200;
+
+const figure = (title, field, format, style = "", help = null) =>
+  ({ title, help, style: `number.${style}`, cell: (row) => format(row[field], row), sortBy: (row) => row[field] });
+const latency = (ms) => h(ms >= words.slow_ms ? "span.slow" : "span", duration(ms));
+const errors = (value, row) => (value ? h("span.error", h("small.wide", `${percent(value, row.calls)} `), count(value)) : h("span.dim", "0"));
+
+const COLUMNS = [
+  { title: "Tool", style: "name.rest", cell: (row) => (row.tool ? callName(row) : h("span.dim", callName(row))), sortBy: callName },
+  { title: "Server", style: "label.wide", cell: (row) => clip(row.server, 200), sortBy: (row) => row.server },
+  figure("Calls", "calls", count),
+  figure("Errors", "errors", errors, "roomy"),
+  figure("p50", "p50_ms", latency, "wide"),
+  figure("p95", "p95_ms", latency),
+  figure("p99", "p99_ms", latency, "wide"),
+  figure("Definition", "definition_bytes", bytes, "roomy.wide", "The size of the tool's entry in tools/list"),
+  figure("Results", "response_bytes", bytes, "wide", "The size of all its answers"),
+];
+
+function tiles({ total, statuses }, q) {
+  const tile = (title, value, detail, filter, style = "") =>
+    h(`a.panel.tile.${style}`, { href: href("calls", { q: both(q, filter) }) }, h("span", title), h("b", value), h("small", detail));
+  const [worst] = Object.keys(statuses).filter((status) => tone(status) === "bad");
+  return [
+    tile("Calls", count(total.calls), `${bytes(total.request_bytes)} sent, ${bytes(total.response_bytes)} received`),
+    tile("Failed", count(total.errors), worst ? `${percent(total.errors, total.calls)}, most often ${worst}` : "No failures", "status:error", worst && "bad"),
+    tile("Pending", count(total.pending), "Not answered yet", "status:pending"),
+    tile("Latency, p95", duration(total.p95_ms), `p50 ${duration(total.p50_ms)}, p99 ${duration(total.p99_ms)}`, total.p95_ms && `duration:>=${total.p95_ms}ms`),
+  ];
+}
+
+function charts(q) {
+  const opener = (filter) => (point, step) => {
+    const until = new Date(instant(point.start) + step * 1000).toISOString().replace(".000", "");
+    go(href("calls", { q: both(without(q, "since", "until"), filter, `since:${point.start} until:${until}`) }));
+  };
+  const percentile = (label) => ({ label, style: label, value: (point) => point[`${label}_ms`] });
+  const rate = { label: "calls a minute", style: "busy", value: (point, step) => (60 * point.calls) / step };
+  const failures = { label: "failed calls", style: "bad", value: (point) => point.errors };
+  return [
+    chart({ title: "Rate", shape: "bars", series: [rate], format: compact, open: opener() }),
+    chart({ title: "Failures", shape: "bars", series: [failures], format: count, axis: compact, least: 2, open: opener("status:error") }),
+    chart({ title: "Latency", shape: "line", series: ["p50", "p95", "p99"].map(percentile), format: duration, open: opener() }),
+  ];
+}
+
+function toolTable(q) {
+  const filter = (row) => both(q, term("server", row.server), row.tool ? term("tool", row.tool) : term("method", row.method));
+  const key = (row) => JSON.stringify([row.server, row.method, row.tool]);
+  return table({ label: "Tools", columns: COLUMNS, key, link: (row) => href("calls", { q: filter(row) }), order: "-calls", most: MOST_TOOLS });
+}
+
+const remarks = ({ exact, items }) => [
+  items.length > MOST_TOOLS && `The first ${MOST_TOOLS} of ${plural(items.length, "row")}. `,
+  !exact && "Percentiles are within 4.5%.",
+];
+
+export function overviewView(view) {
+  const { q, signal } = view;
+  const [totals, remark, nothing] = [h("div.tiles"), h("span.dim"), h("section.panel", h("footer", "Loading…"))];
+  const [graphs, tools, hanging] = [charts(q), toolTable(q), callTable("Waiting for an answer")];
+  const allHanging = h("a", { href: href("calls", { q: both(q, HANGING) }) }, "Show all");
+  const waiting = panel([h("h2.grow", `Waiting for more than ${duration(words.slow_ms)}`), allHanging], hanging.element);
+  const content = h("div.stack", { hidden: true }, totals, h("div.charts", graphs.map((graph) => graph.element)), waiting,
+    panel([h("h2.grow", "Tools and methods"), remark], tools.element));
+  toolbar(view, shortcuts(view, ["since", "until"], PERIODS), exportButton(q));
+  view.root.append(content, nothing);
+
+  async function load() {
+    const [stats, timeline, stuck] = await Promise.all([
+      get("stats", { q }, signal),
+      get("timeline", { q }, signal),
+      get("calls", { q: both(q, HANGING), limit: MOST_HANGING }, signal),
+    ]);
+    [content.hidden, nothing.hidden, waiting.hidden] = [!stats.total.calls, stats.total.calls > 0, !stuck.items.length];
+    redraw(nothing, "empty", () => (q ? nothingMatches("calls") : nothingRecorded()));
+    redraw(totals, stats, () => tiles(stats, q));
+    redraw(remark, remarks(stats), (text) => text);
+    for (const graph of graphs) graph.update(timeline);
+    hanging.update(stuck.items);
+    tools.update(stats.items);
+  }
+
+  return live(view, load, { every: 1500 });
+}

@@ -1,0 +1,98 @@
+// One session: who spoke, its calls as a waterfall, and both sides' capabilities.
+
+import { href } from "../address.js";
+import { get } from "../api.js";
+import { h, redraw } from "../dom.js";
+import { clip, count, instant } from "../format.js";
+import { live } from "../live.js";
+import { capabilities } from "../parts/capabilities.js";
+import { badge, callLink, facts, filterLink, heading, panel, sessionLink, time } from "../parts/cells.js";
+import { deleteButton } from "../parts/delete.js";
+import { exportButton } from "../parts/export.js";
+import { replayButton } from "../parts/replay.js";
+import { waterfall } from "../parts/waterfall.js";
+import { sessionLength, sessionState } from "./sessions.js";
+
+const CALLS = 100;
+const FRAMES = 1000;
+const FRAME_PAGES = 3;
+
+function summary(view, session) {
+  const { id, replay_of: original } = session;
+  const title = [h("h1", h("span.dim", `${id} `), clip(session.client ?? "unnamed client", 200), h("span.dim", " → "), session.server), sessionState(session)];
+  const identity = badge(session.verified ? `verified by ${session.identity}` : "not verified", session.verified ? "good" : "plain");
+  return [
+    heading(view, title, exportButton(`session:${id}`), replayButton(id), deleteButton(session)),
+    facts({
+      Started: time(session.started_at),
+      Length: sessionLength(session),
+      Calls: h("a", { href: href("calls", { q: `session:${id}` }) }, count(session.calls)),
+      Errors: session.errors ? h("a.error", { href: href("calls", { q: `session:${id} status:error` }) }, count(session.errors)) : "0",
+      Caller: session.caller && [filterLink("caller", session.caller), " ", identity],
+      Address: session.address !== session.caller && session.address,
+      Protocol: `${session.transport} ${session.protocol_version ?? ""}`,
+      Target: session.target,
+      Command: session.command && h("code", clip(session.command.join(" "), 2000)),
+      Folder: session.cwd,
+      "Recorded only": session.filter && h("code", session.filter),
+      "Replay of": original && (original.startsWith("s") ? sessionLink(original) : callLink(original, `call ${original}`)),
+    }),
+  ];
+}
+
+/** The frames from the first of these calls to the last. The first and last pages reach the session's own ends. */
+async function framesAround(view, calls, isLatest) {
+  const end = Math.max(...calls.items.map((call) => instant(call.started_at) + (call.duration_ms ?? 0)));
+  const since = calls.next_cursor ? `since:${calls.items.at(-1).started_at}` : "";
+  const until = isLatest || !calls.items.length ? "" : `until:${new Date(end + 1).toISOString()}`;
+  const params = { q: `session:${view.id} -kind:http ${since} ${until}`, limit: FRAMES, preview: 400, order: isLatest ? "newest" : "oldest" };
+  const found = { items: [], next_cursor: null };
+  for (let page = 0; page === 0 || (page < FRAME_PAGES && found.next_cursor); page++) {
+    const { items, next_cursor } = await get("frames", { ...params, cursor: found.next_cursor }, view.signal);
+    Object.assign(found, { items: [...found.items, ...items].sort((a, b) => a.id - b.id), next_cursor });
+  }
+  return found;
+}
+
+export function sessionView(view) {
+  const { id, signal, params } = view;
+  let [until, cursor, chart] = [params.until, params.cursor, null];
+  const [top, pager, sides, middle] = [h("div.stack"), h("span.links"), h("div.sides"), h("div")];
+  const page = () => get("calls", { q: `session:${id} ${until ? `until:${until}` : ""}`, limit: CALLS, cursor }, signal);
+
+  /** The latest calls or, if the call that the address names is older, those that lead up to it. */
+  async function pageWithCall() {
+    const calls = await page();
+    if (chart || !/^\d+$/.test(params.call) || !calls.next_cursor || calls.items.some((call) => String(call.id) === params.call)) return calls;
+    const call = await get(`calls/${params.call}`, { preview: 0 }, signal);
+    until = new Date(instant(call.started_at) + 1).toISOString();
+    return page();
+  }
+
+  const links = ([shown, earlier, cut]) => [
+    cut && h("span.slow", `Marks are from ${count(FRAMES * FRAME_PAGES)} frames only`),
+    (earlier || until || cursor) && h("span.dim", `${count(shown)} calls shown`),
+    earlier && h("a", { href: href(view.path, { until, cursor: earlier }) }, "Earlier"),
+    (until || cursor) && h("a", { href: href(view.path) }, "Latest"),
+    h("a", { href: href("frames", { q: `session:${id}` }) }, "All frames"),
+  ];
+
+  async function load() {
+    const session = await get(`sessions/${id}`, {}, signal);
+    const calls = await pageWithCall();
+    const frames = await framesAround(view, calls, !until && !cursor);
+    const first = !chart;
+    chart ??= waterfall(instant(session.started_at), params.call);
+    if (first) middle.append(panel([h("h2.grow", "Waterfall"), pager], chart.element));
+    redraw(top, session, () => summary(view, session));
+    redraw(sides, { ...session, calls: 0, errors: 0, last_at: 0 }, capabilities);
+    redraw(pager, [calls.items.length, calls.next_cursor, Boolean(frames.next_cursor)], links);
+    chart.update(calls.items.toReversed(), frames.items);
+    if (first) middle.querySelector(".chosen a")?.focus();
+  }
+
+  const moving = setInterval(() => chart?.advance(), 250);
+  signal.addEventListener("abort", () => clearInterval(moving));
+  view.root.append(top, middle, sides);
+  return live(view, load, { every: 1000, held: () => middle.querySelector("ol:hover") && middle.querySelector("ol").children.length >= CALLS });
+}
