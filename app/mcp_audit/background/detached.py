@@ -25,8 +25,8 @@ _LONGEST_INTERVAL: Final = 300.0
 class Indexing:
     """Enter it around a recording.
 
-    All recordings on a state folder share one indexer, which outlives the one that started it. Only a log file needs
-    a background process of the recording's own.
+    All recordings on a state folder share one indexer, which outlives the one that started it. Only a log file or spans
+    need a background process of the recording's own.
     """
 
     def __init__(self, settings: Settings, launch: str) -> None:
@@ -46,7 +46,7 @@ class Indexing:
         self._thread.join()
 
     def _attend(self) -> None:
-        if self._settings.log.file and self._keep_log():
+        if (self._settings.log.file or self._settings.otel.endpoint) and self._keep_log():
             return
         pause = _FIRST_CHECK
         while not self._finished.wait(pause):
@@ -61,7 +61,7 @@ class Indexing:
             with Supervisor(self._settings, self._launch, admin=False):
                 return self._finished.wait()
         except AuditError as error:
-            log.error("mcp-audit: no log file is written. %s", error)
+            log.error("mcp-audit: no log file or span is written. %s", error)
         return False
 
     def _start_if_missing(self) -> None:

@@ -50,14 +50,16 @@ async def _persevere(follower: Follower, record: Record, stopping: asyncio.Event
     """A follower that meets a locked or absent database is started again."""
     last_problem = None
     while True:
+        last_try = stopping.is_set()
         try:
             await follower(record, stopping)
             return
         except (AuditError, OSError) as error:
             if str(error) not in (last_problem, record.indexer.problem):
                 log.warning("%s", last_problem := str(error))
-        if await wait(stopping, 2):
+        if last_try:
             return
+        await wait(stopping, 2)
 
 
 async def _hold(lock: FileLock, stopping: asyncio.Event) -> None:

@@ -1,7 +1,7 @@
 """What counts as a secret: key names, and the shapes of well-known credentials."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -58,6 +58,13 @@ def plain_name(name: bytes) -> bytes:
     return _DROPPED.sub(b"", name.decode(errors="replace").lower().encode())
 
 
+def is_key(name: bytes, further: Container[bytes] = ()) -> bool:
+    """Whether values under this name are secret. `further` are plain names that settings add."""
+    plain = plain_name(name)
+    stem = plain.rstrip(b"0123456789")
+    return plain in further or (stem.endswith(ENDINGS) and not stem.endswith(HARMLESS))
+
+
 def _spelt_any_way(name: bytes) -> bytes:
     return _GAP.join(re.escape(name[index : index + 1]) for index in range(len(name)))
 
@@ -96,9 +103,7 @@ class Secrets:
         """One quick pass over raw bytes. What it lets through holds no secret."""
 
     def is_key(self, name: bytes) -> bool:
-        plain = plain_name(name)
-        stem = plain.rstrip(b"0123456789")
-        return plain in self._keys or (stem.endswith(ENDINGS) and not stem.endswith(HARMLESS))
+        return is_key(name, self._keys)
 
     def in_text(self, text: bytes) -> Iterator[tuple[int, int]]:
         """Where secrets stand in free text."""

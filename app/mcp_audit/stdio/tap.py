@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from mcp_audit.capture import secrets
 from mcp_audit.capture.events import Body, Ending, Peer, Verdict
 from mcp_audit.capture.recorder import Recorder, RecordingError
 from mcp_audit.capture.redact import Redactor
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 
 
 def recorder_for(settings: Settings, command: Sequence[str], environment: Mapping[str, str], launch: str) -> Recorder:
-    return Recorder(settings, list(known_secrets(command, environment, Redactor(settings).is_secret_name)), launch)
+    further = {secrets.plain_name(key.encode()) for key in settings.redact.keys}
+    known = known_secrets(command, environment, lambda name: secrets.is_key(os.fsencode(name), further))
+    return Recorder(settings, list(known), launch)
 
 
 def local_user() -> str:

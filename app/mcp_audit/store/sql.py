@@ -1,6 +1,8 @@
 """The few statements that differ between SQLite and PostgreSQL, or that must be fast."""
 
+import sqlite3
 from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import Any, Literal
 
 import msgspec
@@ -11,6 +13,11 @@ Condition = ColumnElement[bool]
 Conflict = Literal["replace", "add", "keep"]
 
 _SHORT_LIST = 200
+_ROWS_AT_ONCE = 50
+
+# sqlite3 searches at length for an adapter of each such value, in vain. Giving it one saves a quarter of an insert.
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(type(None), {None: None}.get)
 
 
 def is_sqlite(connection: Connection) -> bool:
@@ -31,7 +38,15 @@ def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]
     if not rows:
         return
     if is_sqlite(connection):
-        connection.exec_driver_sql(_insert(connection, table, None), list(rows))
+        # OR FAIL spares SQLite the means to undo one statement. Any failure undoes the whole transaction anyway.
+        head, values = _insert(connection, table, None).replace("INSERT", "INSERT OR FAIL", 1).split(" VALUES ")
+        whole = len(rows) - len(rows) % _ROWS_AT_ONCE
+        if groups := [
+            tuple(chain.from_iterable(rows[at : at + _ROWS_AT_ONCE])) for at in range(0, whole, _ROWS_AT_ONCE)
+        ]:
+            connection.exec_driver_sql(f"{head} VALUES {', '.join([values] * _ROWS_AT_ONCE)}", groups)
+        if rest := list(rows[whole:]):
+            connection.exec_driver_sql(f"{head} VALUES {values}", rest)
     else:
         driver: Any = connection.connection.driver_connection
         await_(driver.copy_records_to_table(table.name, records=rows, columns=table.columns.keys()))
