@@ -1,0 +1,58 @@
+"""Findings and baselines."""
+
+from typing import cast, get_args
+
+from starlette.requests import Request
+
+from mcp_audit import checks
+from mcp_audit.admin.endpoint import FILTER, PAGING, Endpoint, Parameter, paging, query
+from mcp_audit.checks.views import Baseline, Finding, Kind
+from mcp_audit.errors import AuditError
+from mcp_audit.record import Record
+from mcp_audit.store.views import Page
+
+_KIND = Parameter("kind", "Only findings of this kind.", {"type": "string", "enum": list(get_args(Kind))})
+_ACCEPTED = Parameter(
+    "accepted", "Include drift that has been accepted.", {"type": "string", "enum": ["true", "false"]}
+)
+
+
+def _choice(request: Request, parameter: Parameter) -> str | None:
+    given, choices = request.query_params.get(parameter.name), parameter.schema["enum"]
+    if given is not None and given not in choices:
+        raise AuditError(f"The parameter {parameter.name!r} is {given!r}. Give {' or '.join(map(repr, choices))}.")
+    return given
+
+
+async def _findings(request: Request, record: Record) -> Page[Finding]:
+    kind, accepted = cast(Kind | None, _choice(request, _KIND)), _choice(request, _ACCEPTED) == "true"
+    return await checks.findings(record, query(request), *paging(request), kind=kind, accepted=accepted)
+
+
+async def _baselines(_request: Request, record: Record) -> Page[Baseline]:
+    return Page(await checks.baselines(record))
+
+
+ENDPOINTS = [
+    Endpoint(
+        "findings",
+        "List tool drift and protocol violations, the most recently seen first.",
+        _findings,
+        Page[Finding],
+        (FILTER, *PAGING, _KIND, _ACCEPTED),
+    ),
+    Endpoint("baselines", "List each server's baseline.", _baselines, Page[Baseline]),
+    Endpoint(
+        "baselines/{server}",
+        "Show a server's baseline, and how the server differs from it.",
+        lambda request, record: checks.baseline(record, request.path_params["server"]),
+        Baseline,
+    ),
+    Endpoint(
+        "baselines/{server}/accept",
+        "Make the server, as it was last seen, its own baseline.",
+        lambda request, record: checks.accept(record, request.path_params["server"]),
+        Baseline,
+        method="POST",
+    ),
+]

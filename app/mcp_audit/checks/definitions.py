@@ -1,0 +1,154 @@
+"""Tool definitions, and when two of them count as the same."""
+
+from typing import Any, Final
+
+from msgspec import Raw, Struct
+
+from mcp_audit.capture.redact import MARKER
+from mcp_audit.checks.views import Drift
+from mcp_audit.indexer.names import digest
+from mcp_audit.protocol import difference
+from mcp_audit.protocol.messages import members
+from mcp_audit.protocol.words import STATELESS_VERSION
+
+INSTRUCTIONS: Final = ""
+"""The server's instructions steer a model as descriptions do. They are kept as a definition under this name."""
+REDACTED: Final = "[redacted]"
+
+_LATEST: Final = "9999"
+_REVISIONS: Final = {
+    "annotations": ("2025-03-26", _LATEST),
+    "title": ("2025-06-18", _LATEST),
+    "outputSchema": ("2025-06-18", _LATEST),
+    "_meta": ("2025-06-18", _LATEST),
+    "icons": ("2025-11-25", _LATEST),
+    "execution": ("2025-11-25", "2025-11-25"),
+}
+"""The first and last revision that has each field. Under any other, a server may leave it out."""
+_DEFAULT_HINTS: Final = {"readOnlyHint": False, "idempotentHint": False, "destructiveHint": True, "openWorldHint": True}
+_LONGEST_DIFF: Final = 200
+
+
+class Definition(Struct):
+    digests: dict[str, str]
+    """Of each field. They outlast an erasure, so that drift is still noticed."""
+    fields: dict[str, str] | None
+    """Each field as JSON text; None once erased."""
+    revisions: list[str]
+    """The protocol revisions under which it was seen."""
+    frame_id: int = 0
+    also_from: tuple[int, ...] = ()
+    """Frames that added the fields of other revisions."""
+
+    @property
+    def text(self) -> str | None:
+        if self.fields is None:
+            return None
+        return "{" + ",".join(f"{difference.dump(name)}:{value}" for name, value in self.fields.items()) + "}"
+
+
+def define(raw: Raw | bytes, revisions: list[str]) -> Definition:
+    fields = {name: _canonical(name, value) for name, value in sorted(members(raw).items())}
+    fields = {name: text for name, text in fields.items() if text != "null" and (name, text) != ("annotations", "{}")}
+    return Definition({name: digest(text) for name, text in fields.items()}, fields, revisions)
+
+
+def _canonical(name: str, raw: Raw) -> str:
+    # A marker's fingerprint depends on the machine's key, and a baseline travels between machines.
+    text = MARKER.sub(REDACTED, bytes(raw).decode(errors="replace"))
+    try:
+        value = difference.load(text)
+    except ValueError:
+        return text.replace("\0", "\ufffd")
+    if name == "annotations" and isinstance(value, dict):
+        value = {hint: given for hint, given in value.items() if given is not _DEFAULT_HINTS.get(hint)}
+    elif name.endswith("Schema"):
+        _sort_required(value)
+    return difference.dump(value, sort=True)
+
+
+def _sort_required(schema: Any) -> None:
+    """`required` is a set, which some servers write in a new order each time."""
+    waiting = [schema]
+    while waiting:
+        if isinstance(node := waiting.pop(), dict):
+            if isinstance(names := node.get("required"), list) and all(isinstance(name, str) for name in names):
+                names.sort()
+            waiting += node.values()
+        elif isinstance(node, list):
+            waiting += node
+
+
+def changed_fields(old: Definition, new: Definition) -> list[str]:
+    """The fields that differ, other than by what the two's revisions can express."""
+    if old.digests == new.digests:
+        return []
+    return [
+        name
+        for name in sorted(old.digests | new.digests)
+        if old.digests.get(name) != new.digests.get(name)
+        and _speaks_of(old, name)
+        and _speaks_of(new, name)
+        and not (name == "outputSchema" and (_wraps(old, new) or _wraps(new, old)))
+    ]
+
+
+def _speaks_of(definition: Definition, name: str) -> bool:
+    first, last = _REVISIONS.get(name, ("", _LATEST))
+    return name in definition.digests or any(first <= revision <= last for revision in definition.revisions)
+
+
+def _wraps(older: Definition, newer: Definition) -> bool:
+    """Before 2026 an output had to be an object, so SDKs wrap any other in one for older clients."""
+    if not (older.fields and newer.fields) or min(older.revisions, default="") >= STATELESS_VERSION:
+        return False
+    inner = members(members(older.fields.get("outputSchema", "").encode()).get("properties", b""))
+    return (
+        max(newer.revisions, default="") >= STATELESS_VERSION
+        and list(inner) == ["result"]
+        and _bare(inner["result"]) == _bare(newer.fields.get("outputSchema", "").encode())
+    )
+
+
+def _bare(schema: Raw | bytes) -> dict[str, Raw]:
+    return {keyword: value for keyword, value in members(schema).items() if keyword != "$schema"}
+
+
+def drift(name: str, old: Definition | None, new: Definition | None) -> Drift:
+    """What became of one definition, without the diff."""
+    if name == INSTRUCTIONS:
+        return Drift("instructions-changed", None, "The server's instructions changed.", [])
+    if old is None:
+        return Drift("tool-added", name, f"The tool {name} was added.", [])
+    if new is None:
+        return Drift("tool-removed", name, f"The tool {name} was removed.", [])
+    known = [field for field in changed_fields(old, new) if field in ("description", "inputSchema", *_REVISIONS)]
+    return Drift("tool-changed", name, f"The tool {name} changed its {', '.join(known) or 'definition'}.", [])
+
+
+def sides(old: Definition | None, new: Definition | None) -> tuple[str | None, str | None]:
+    """The two documents to compare: only what changed, `{}` for an absent side, and None for an erased one."""
+    wanted = changed_fields(old, new) if old and new else None
+
+    def text(side: Definition | None) -> str | None:
+        if side is None or side.fields is None or wanted is None:
+            return side.text if side else "{}"
+        return Definition({}, {name: side.fields[name] for name in wanted if name in side.fields}, []).text
+
+    return text(old), text(new)
+
+
+def diff(before: str | None, after: str | None) -> list[str]:
+    if before is None or after is None:
+        return [f"- {before or '(erased)'}", f"+ {after or '(erased)'}"]
+    changes, lines = difference.differences(before.encode(), after.encode()), []
+    for change in changes[:_LONGEST_DIFF]:
+        values = (("-", change.before), ("+", change.after))
+        lines += [change.path, *(f"{sign} {value}" for sign, value in values if value is not None)]
+    return lines + [f"and {len(changes) - _LONGEST_DIFF} more changes"] * (len(changes) > _LONGEST_DIFF)
+
+
+def explained(name: str, old: Definition | None, new: Definition | None) -> Drift:
+    found = drift(name, old, new)
+    found.diff = diff(*sides(old, new))
+    return found

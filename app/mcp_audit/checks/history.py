@@ -1,0 +1,81 @@
+"""Earlier frames, for the rare one that cannot be judged alone. They are in the batch or else in the database."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from functools import cached_property
+
+from sqlalchemy import Connection, func, select
+
+from mcp_audit.indexer.batch import Batch, Seen
+from mcp_audit.protocol.messages import Message, parse
+from mcp_audit.store import payloads
+from mcp_audit.store.rows import FrameRow
+from mcp_audit.store.schema import frames, nodes, runs
+
+_GAPS = ("recorder/gap", "recorder/damage")
+
+
+def stored_message(connection: Connection, frame_id: int, *, intact: bool = False) -> Message | None:
+    """None if the frame is gone, cut or erased, or if it is to be `intact` and was redacted."""
+    columns = frames.c["payload", "blob_id", "blob_at", "truncated", "redacted"]
+    row = connection.execute(select(*columns).where(frames.c.id == frame_id)).first()
+    if row is None or row.truncated or (intact and row.redacted):
+        return None
+    blob = payloads.fetch(connection, [row.blob_id] if row.blob_id else []).get(row.blob_id)
+    return parse(payloads.whole(row.payload, blob and payloads.expand(blob), row.blob_at) or b"")
+
+
+class History:
+    def __init__(self, connection: Connection, batch: Batch) -> None:
+        self._connection, self._batch = connection, batch
+        self._stored_requests: dict[int, list[int]] = {}
+        self._messages: dict[tuple[int, bool], Message | None] = {}
+
+    def message(self, frame_id: int, *, intact: bool = False) -> Message | None:
+        seen = self._batch.seen
+        if seen and frame_id >= seen[0].frame.id:
+            found = seen[bisect_left(seen, frame_id, key=lambda each: each.frame.id)]
+            return None if found.frame.truncated or (intact and found.frame.redacted) else found.message
+        if (frame_id, intact) not in self._messages:
+            self._messages[frame_id, intact] = stored_message(self._connection, frame_id, intact=intact)
+        return self._messages[frame_id, intact]
+
+    def request(self, frame: FrameRow, *, intact: bool = False) -> Message | None:
+        """The latest request of the frame's call before it."""
+        if frame.call_id is None:
+            return None
+        requests = self._requests.get(frame.call_id, [])
+        if place := bisect_left(requests, frame.id):
+            return self.message(requests[place - 1], intact=intact)
+        if frame.call_id not in self._stored_requests:
+            latest = select(frames.c.id).where(frames.c.call_id == frame.call_id, frames.c.kind == "req")
+            self._stored_requests[frame.call_id] = sorted(self._connection.scalars(latest))
+        requests = self._stored_requests[frame.call_id]
+        return self.message(requests[-1], intact=intact) if requests else None
+
+    def missed_nothing(self, seen: Seen) -> bool:
+        """Whether all that came before on its session is on record, in order."""
+        shared = bool(seen.channel.verb) and self._node_count > 1
+        return not shared and self.run_is_whole(seen)
+
+    def run_is_whole(self, seen: Seen) -> bool:
+        return seen.session.filter is None and seen.frame.run_id not in self._runs_with_gaps
+
+    @cached_property
+    def _requests(self) -> dict[int | None, list[int]]:
+        found = defaultdict[int | None, list[int]](list)
+        for frame in self._batch.frames:
+            if frame.kind == "req":
+                found[frame.call_id].append(frame.id)
+        return found
+
+    @cached_property
+    def _runs_with_gaps(self) -> set[int | None]:
+        return {
+            *self._connection.scalars(select(runs.c.id).where(runs.c.missed > 0)),
+            *(frame.run_id for frame in self._batch.frames if frame.kind == "event" and frame.method in _GAPS),
+        }
+
+    @cached_property
+    def _node_count(self) -> int:
+        return self._connection.scalar(select(func.count()).select_from(nodes)) or 0

@@ -1,0 +1,113 @@
+"""Collects a batch's findings. A repeat adds only an occurrence, and variations past a limit share one finding."""
+
+from collections import Counter
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+from sqlalchemy import Connection, select
+
+from mcp_audit.checks.views import Kind, Side
+from mcp_audit.indexer.batch import Batch, Seen
+from mcp_audit.indexer.names import digest
+from mcp_audit.store import sql
+from mcp_audit.store.schema.checks import findings, occurrences
+
+MOST_PER_TOOL, MOST_PER_SERVER = 10, 1000
+SENDER: dict[str | None, Side] = {"c2s": "client", "s2c": "server"}
+RECEIVER: dict[str | None, Side] = {"c2s": "server", "s2c": "client"}
+_FOLDED = "This holds for more tools than are listed one by one."
+
+
+class FindingRow(Struct):
+    """Fields stand in the order of the table's columns."""
+
+    id: int
+    server: str
+    kind: Kind
+    rule: str
+    side: Side
+    tool: str | None
+    message: str
+    before: str | None = None
+    before_frame_id: int | None = None
+    after: str | None = None
+    after_frame_id: int | None = None
+    accepted_at: int | None = None
+
+
+class _Open:
+    """A server's findings of one kind that name a tool, and are not accepted."""
+
+    def __init__(self, tools: dict[int, str | None]) -> None:
+        self.ids, self.per_tool = set(tools), Counter(tools.values())
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, Kind], _Open] = {}
+
+    def begin(self, connection: Connection, batch: Batch) -> None:
+        self._connection, self._batch = connection, batch
+        self._rows: dict[int, FindingRow] = {}
+        self._ids: dict[tuple[object, ...], int] = {}
+        self._occurrences: set[tuple[int, int]] = set()
+
+    def violation(
+        self,
+        seen: Seen,
+        rule: str,
+        message: str,
+        *,
+        side: Side | None = None,
+        tool: str | None = None,
+        frame_id: int | None = None,
+    ) -> None:
+        """Blames the frame's sender unless told otherwise. `message` must quote no payload, so that few differ."""
+        server, side = seen.session.server, side or SENDER[seen.frame.direction]
+        if (finding_id := self._ids.get(key := (server, rule, side, tool, message))) is None:
+            row = FindingRow(_number(*key), server, "protocol", rule, side, tool, message)
+            finding_id = self._ids[key] = self._admit(row, 0)[0] if tool else self._rows.setdefault(row.id, row).id
+        self._occurrences.add((frame_id or seen.frame.id, finding_id))
+        self._batch.counts["findings", (server, "protocol")] += 1
+
+    def drift(self, seen: Seen, row: FindingRow, generation: int, variant: object) -> None:
+        """A change counts once, however often it is listed."""
+        row.id = _number(row.server, generation, row.rule, row.tool, variant)
+        finding_id, new = self._admit(row, generation)
+        self._occurrences.add((seen.frame.id, finding_id))
+        if new:
+            self._batch.counts["findings", (row.server, "drift")] += 1
+
+    def store(self) -> None:
+        sql.upsert(self._connection, findings, list(map(astuple, self._rows.values())))
+        sql.upsert(self._connection, occurrences, sorted(self._occurrences), "keep")
+
+    def _admit(self, row: FindingRow, generation: int) -> tuple[int, bool]:
+        """The id under which the finding is kept, and whether that is new."""
+        known = self._known(row.server, row.kind)
+        if row.id not in known.ids:
+            shared = _number(row.server, generation, row.rule, row.tool)
+            if len(known.ids) >= MOST_PER_SERVER and shared not in known.ids:
+                row = replace(row, id=_number(row.server, generation, row.rule), tool=None, message=_FOLDED)
+            elif known.per_tool[row.tool] >= MOST_PER_TOOL:
+                row.id = shared
+        self._rows[row.id] = row
+        if new := row.id not in known.ids:
+            known.ids.add(row.id)
+            known.per_tool[row.tool] += 1
+        return row.id, new
+
+    def _known(self, server: str, kind: Kind) -> _Open:
+        if (server, kind) not in self._open:
+            wanted = select(findings.c.id, findings.c.tool).where(
+                findings.c.server == server, findings.c.kind == kind, findings.c.accepted_at.is_(None)
+            )
+            if kind == "protocol":
+                wanted = wanted.where(findings.c.tool.is_not(None) | (findings.c.message == _FOLDED))
+            self._open[server, kind] = _Open(dict(self._connection.execute(wanted).all()))
+        return self._open[server, kind]
+
+
+def _number(*parts: object) -> int:
+    """An id that every indexer arrives at, and that JavaScript can hold."""
+    return int(digest(*parts)[:13], 16)

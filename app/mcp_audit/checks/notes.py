@@ -1,0 +1,75 @@
+"""What is remembered of a session between frames. Every part is bounded.
+
+The session's own row will not do: it stands as it does at the end of the batch, not as it did at each frame.
+Fields are stored by position: add new ones at the end, with a default.
+"""
+
+from bisect import bisect_right
+
+from msgspec import Struct, field
+
+MOST_OPEN = 1024
+_MOST_RANGES, _MOST_NAMES = 256, 64
+
+
+class UsedIds(Struct, array_like=True):
+    """Request ids. SDKs count upwards, so a few ranges hold them all. The oldest of any others are forgotten."""
+
+    edges: list[int] = []
+    """Where each range begins and ends, in turn."""
+    names: list[str] = []
+
+    def add(self, rpc_id: str) -> bool:
+        """False if it was there already."""
+        if not (rpc_id.isdecimal() and len(rpc_id) < 18):
+            if rpc_id in self.names:
+                return False
+            self.names = [*self.names[-_MOST_NAMES:], rpc_id]
+            return True
+        number, edges = int(rpc_id), self.edges
+        if edges and edges[-1] == number:
+            edges[-1] += 1
+            return True
+        if (place := bisect_right(edges, number)) % 2:
+            return False
+        start = place - (place > 0 and edges[place - 1] == number)
+        end = place + (place < len(edges) and edges[place] == number + 1)
+        edges[start:end] = [number] * (start == place) + [number + 1] * (end == place)
+        del edges[: -2 * _MOST_RANGES]
+        return True
+
+
+class Progress(Struct, array_like=True):
+    direction: str
+    """That of the request."""
+    token: str
+    last: float | None = None
+
+
+class Note(Struct, array_like=True):
+    from_start: bool = False
+    """The record holds the session from its first frame on."""
+    blind: bool = False
+    """A frame could not be read or remembered, so the lack of something earlier proves nothing."""
+    greeted: bool = False
+    """`initialize` was sent, or its absence has been reported."""
+    awaits_initialized: bool = False
+    modern: bool = False
+    """The client's latest request was of the stateless era."""
+    streamable: bool = False
+    version: str = ""
+    """As the answer to `initialize` gave it."""
+    client_capabilities: list[str] | None = None
+    server_capabilities: list[str] | None = None
+    client_ids: UsedIds = field(default_factory=UsedIds)
+    server_ids: UsedIds = field(default_factory=UsedIds)
+    progress: dict[int, Progress] = {}
+    """By call, for those that asked for it."""
+    cancelled: list[str] = []
+    """Ids that may be answered however late."""
+    chains: dict[str, list[int]] = {}
+    """The frames of each unfinished tool list, by a digest of the cursor that continues it."""
+    pages: list[int] = []
+    """The frames of the latest tool list."""
+    unlisted: tuple[int, str] | None = None
+    """The frame and tool of a result that came before any list. The Python SDK calls first and lists afterwards."""

@@ -1,0 +1,41 @@
+"""What `check` reports."""
+
+from msgspec import Struct
+
+MOST_PROBLEMS = 100
+"""For each gate."""
+
+
+class Problem(Struct):
+    rule: str
+    message: str
+    server: str | None = None
+    tool: str | None = None
+    side: str | None = None
+    count: int = 1
+    call_id: int | None = None
+    session_id: str | None = None
+    frame_id: int | None = None
+    """The ids are those of the latest occurrence."""
+    diff: list[str] = []
+
+
+class Gate(Struct):
+    name: str
+    problems: list[Problem]
+    more: bool = False
+    """Whether there are more than those listed."""
+
+    def __post_init__(self) -> None:
+        self.more = self.more or len(self.problems) > MOST_PROBLEMS
+        self.problems = self.problems[:MOST_PROBLEMS]
+
+
+class Report(Struct):
+    passed: bool
+    filter: str
+    calls: int
+    gates: list[Gate]
+    notes: list[str]
+    baseline: str | None
+    """The path of the baseline file."""

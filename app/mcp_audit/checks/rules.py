@@ -1,0 +1,42 @@
+"""Every rule, with what it asks for."""
+
+from typing import Final
+
+PROTOCOL: Final = {
+    "not-a-message": "Everything on the wire is a JSON-RPC message in UTF-8.",
+    "jsonrpc-version": 'Every message has "jsonrpc": "2.0".',
+    "request-id": "A request's id is a string or an integer.",
+    "reused-id": "A side uses each request id once in a session.",
+    "notification-id": "A notification has no id.",
+    "result-and-error": "A response has a result or an error, not both.",
+    "error-shape": "An error has an integer code and a message.",
+    "unknown-response": "A response answers an open request.",
+    "batch": "There are no batches from 2025-06-18 on.",
+    "progress-order": "Progress increases with each notification.",
+    "progress-token": "Progress is reported only for an open request that asked for it.",
+    "tool-definition": "A listed tool has a name and an inputSchema of type object.",
+    "header-annotation": "x-mcp-header is a distinct name on a string, integer or boolean property.",
+    "output-schema": "A tool with an outputSchema returns structuredContent that meets it.",
+    "initialize-first": "A session begins with initialize.",
+    "initialized-missing": "The client sends notifications/initialized before further requests.",
+    "undeclared-capability": "A side asks only for what the other has declared.",
+    "missing-header": "A request carries the HTTP headers that its revision requires.",
+    "header-mismatch": "Mcp-Method, Mcp-Name and MCP-Protocol-Version agree with the body.",
+    "token-in-url": "An access token is never sent in the query string.",
+    "accepted-status": "An accepted notification or response gets an empty 202.",
+    "content-type": "A request is answered with JSON or an event stream.",
+    "missing-meta": "A 2026-07-28 request declares its version and capabilities in _meta.",
+    "result-type": "A 2026-07-28 result has a resultType.",
+    "cache-fields": "A cacheable 2026-07-28 result has ttlMs and cacheScope.",
+    "input-required": "input_required answers only the three methods that allow it, and says what is required.",
+    "server-request": "A 2026-07-28 server sends no requests.",
+    "unrequested-log": "A 2026-07-28 server logs only for a request that sets a log level.",
+    "retired-code": "A 2026-07-28 server uses no retired or reserved error code.",
+}
+
+DRIFT: Final = {
+    "tool-changed": "A tool's definition matches the baseline.",
+    "tool-added": "Every listed tool is in the baseline.",
+    "tool-removed": "Every tool in the baseline is still listed.",
+    "instructions-changed": "The server's instructions match the baseline.",
+}

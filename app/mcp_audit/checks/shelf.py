@@ -1,0 +1,53 @@
+"""State that outlasts a batch, kept so that any indexer can go on from it."""
+
+from collections.abc import Collection
+from typing import Generic, TypeVar
+
+import msgspec
+from sqlalchemy import Connection, Table, select
+
+from mcp_audit.store import sql
+
+T = TypeVar("T")
+
+_CACHED = 20_000
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Shelf(Generic[T]):
+    """A table of keys and values, cached. What was taken from it is written back if it has changed."""
+
+    def __init__(self, table: Table, shape: type[T]) -> None:
+        self._table, self._shape = table, shape
+        self._decode = msgspec.msgpack.Decoder(shape).decode
+        self._values: dict[str, T] = {}
+        self._stored: dict[str, bytes] = {}
+        self._taken: set[str] = set()
+
+    def take(self, connection: Connection, keys: Collection[str]) -> dict[str, T]:
+        """A key that is not there yet gets an empty value."""
+        if missing := [key for key in keys if key not in self._values]:
+            key_column, _ = self._table.columns
+            stored = dict(
+                connection.execute(select(self._table).where(sql.among(connection, key_column, missing))).all()
+            )
+            for key in missing:
+                self._values[key] = self._decode(stored[key]) if key in stored else self._shape()
+                self._stored[key] = stored.get(key) or _encode(self._values[key])
+        self._taken.update(keys)
+        return {key: self._values[key] for key in keys}
+
+    def one(self, connection: Connection, key: str) -> T:
+        return self.take(connection, [key])[key]
+
+    def everything(self, connection: Connection) -> dict[str, T]:
+        key_column, _ = self._table.columns
+        return self.take(connection, sorted(connection.scalars(select(key_column))))
+
+    def store(self, connection: Connection) -> None:
+        current = {key: _encode(self._values[key]) for key in self._taken}
+        sql.upsert(connection, self._table, [row for row in current.items() if row[1] != self._stored[row[0]]])
+        self._stored |= current
+        self._taken = set()
+        if len(self._values) > _CACHED:
+            self._values, self._stored = {}, {}

@@ -1,0 +1,49 @@
+"""Findings and baselines as the API, the command line and the viewers show them."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+Kind = Literal["drift", "protocol"]
+Side = Literal["server", "client"]
+
+
+class Finding(Struct):
+    """One fault, however often it came. `at` and the ids are those of its latest occurrence that the filter picks."""
+
+    id: int
+    kind: Kind
+    rule: str
+    side: Side
+    server: str
+    tool: str | None
+    message: str
+    count: int
+    first_at: datetime
+    at: datetime
+    frame_id: int
+    call_id: int | None
+    session_id: str | None
+    accepted: bool
+    diff: list[str]
+    """For drift: each path that changed, then its old value after `- ` and its new one after `+ `."""
+
+
+class Drift(Struct):
+    rule: str
+    tool: str | None
+    message: str
+    diff: list[str]
+
+
+class Baseline(Struct):
+    server: str
+    set_at: datetime | None
+    """When the first complete tool list was seen."""
+    accepted_at: datetime | None
+    tools: list[str]
+    changes: list[Drift]
+    """How the server, as it was last seen, differs from its baseline."""
+    open_findings: int
+    """Drift that is not accepted, including changes that the server has since undone."""
