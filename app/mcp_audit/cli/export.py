@@ -54,7 +54,9 @@ def export(settings: Settings, query: str, format_name: str | None, output: str)
     except OSError as error:
         raise AuditError(f"Could not write to standard output: {error.strerror}. The export is not whole.") from None
     if tally.incomplete:
-        click.echo(f"Messages left out because they were cut or erased: {tally.incomplete}. jsonl lists them.", err=True)
+        click.echo(
+            f"Messages left out because they were cut or erased: {tally.incomplete}. jsonl lists them.", err=True
+        )
     if sys.stderr.isatty() and (output != "-" or not tally.done):
         click.echo(f"Exported {tally.done:,} {chosen.unit}{f' to {output}' * (output != '-')}.", err=True)
 

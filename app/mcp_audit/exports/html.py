@@ -7,6 +7,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from datetime import UTC, datetime
 from importlib.resources import files
 
+from sqlalchemy import and_
+from sqlalchemy import text as sql_text
+
 from mcp_audit import text
 from mcp_audit.exports.details import Detail, details
 from mcp_audit.exports.formats import Tally
@@ -15,6 +18,7 @@ from mcp_audit.filters import Filter
 from mcp_audit.protocol.words import FAILURES
 from mcp_audit.store.queries import Queries
 from mcp_audit.store.schema import frames
+from mcp_audit.store.schema.traffic import ODD_KIND
 from mcp_audit.store.views import NULL, Call, Figures, Frame, Stats
 
 PREVIEW = 64_000
@@ -139,7 +143,7 @@ def _joined(notes: Iterable[object]) -> str:
 
 async def _other_output(record: Queries, query: Filter) -> AsyncIterator[str]:
     """What a server printed beside its messages often says why a call failed."""
-    stray = frames.c.kind.in_(("stderr", "invalid")) & (frames.c.call_id + 0).is_(None)
+    stray = and_(sql_text(ODD_KIND), frames.c.kind.in_(("stderr", "invalid")), (frames.c.call_id + 0).is_(None))
     opening = "<h2>Standard error and unreadable output</h2><pre>"
     async for batch in record.all_frames(query, also=stray, preview=PREVIEW):
         yield opening + "".join(

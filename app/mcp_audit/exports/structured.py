@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Raw
 
 from mcp_audit.exports.payloads import MESSAGES, is_whole
+from mcp_audit.protocol.jsontext import mend
 from mcp_audit.protocol.messages import members
 from mcp_audit.protocol.words import FAILURES
 from mcp_audit.store.views import Frame, json_line
@@ -42,7 +43,7 @@ def _is_fault(frame: Frame) -> bool:
 
 def _of_message(frame: Frame) -> Event:
     whole, answer = is_whole(frame), frame.kind == "resp"
-    message = members(frame.payload) if whole else {}
+    message = _members(frame.payload) if whole else {}
     if answer and (bytes(message.get("error", b"null")) != b"null" if whole else frame.status == "rpc_error"):
         return _error(frame, message.get("error", frame.payload))
     name = "result" if answer else "params"
@@ -52,8 +53,17 @@ def _of_message(frame: Frame) -> Event:
         return kind, {"method": frame.method, name: body}
     if answer:
         return "tool_result", {"toolName": frame.tool, "result": body}
-    return "tool_call", {"toolName": frame.tool, "params": members(body).get("arguments", _NOTHING) if whole else body}
+    return "tool_call", {"toolName": frame.tool, "params": _members(body).get("arguments", _NOTHING) if whole else body}
 
 
 def _error(frame: Frame, error: object) -> Event:
     return "error", {"method": frame.method, "toolName": frame.tool, "error": error}
+
+
+def _members(raw: Raw) -> dict[str, Raw]:
+    """As they were sent. Mending keeps every offset, so each member can be taken from the text before it."""
+    text = bytes(raw)
+    found = members(mended := mend(text))
+    if mended == text:
+        return found
+    return {name: Raw(text[mended.index(value) :][: len(value)]) for name, value in found.items()}

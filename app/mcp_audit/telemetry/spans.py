@@ -71,6 +71,8 @@ class Spans:
             if refusals == _MOST_REFUSALS:
                 log.warning("The collector at %s refuses %d spans, which are skipped.", self._host, len(spans))
                 return True
+            if stopping.is_set():
+                return False
             await wait(stopping, pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
         if self._failing:
