@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from textual.app import App
+from textual.theme import Theme
 
 from mcp_audit import text
 from mcp_audit.errors import AuditError, suggestion
@@ -32,6 +33,16 @@ from mcp_audit.tui.tools import Tools
 from mcp_audit.tui.view import Target, View, keys
 
 _BEAT = 0.1
+_THEME = Theme(
+    "mcp-audit",
+    primary="#4c9aff",
+    accent="#b180f7",
+    success="#3fb950",
+    warning="#f0b429",
+    error="#f8443b",
+    foreground="#dde3ea",
+    background="#12161c",
+)
 
 
 class Viewer(App[None], inherit_bindings=False):
@@ -59,7 +70,8 @@ class Viewer(App[None], inherit_bindings=False):
     def __init__(self, record: Record, query: str = "") -> None:
         super().__init__()
         if "TEXTUAL_THEME" not in os.environ:
-            self.theme = "tokyo-night"
+            self.register_theme(_THEME)
+            self.theme = _THEME.name
         self.record = record
         self.clock = Clock(record.settings.slow)
         self.pending = Pending()

@@ -41,7 +41,7 @@ class Capabilities(Reader):
 
 
 def _side(title: str, about: dict[str, object], declared: Raw) -> Sequence[Block]:
-    facts = fields(((name, value or "-") for name, value in about.items()), label=10)
+    facts = fields(((name, value or "-") for name, value in about.items()), label=11)
     return [heading(title, "key"), facts, GAP, *_declared(bytes(declared))]
 
 
@@ -54,12 +54,11 @@ def _declared(capabilities: bytes) -> Sequence[Block]:
 
 
 def _client(session: SessionDetail) -> dict[str, object]:
-    how = f"by {session.identity}, {'verified' if session.verified else 'not verified'}"
     return {
         "Name": session.client,
         "Version": session.client_version,
         "Protocol": session.protocol_version,
-        "Caller": session.caller and f"{session.caller} ({how})",
+        "Caller": session.caller and session.caller + " (not verified)" * (not session.verified),
     }
 
 

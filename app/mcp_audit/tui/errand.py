@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Errand(Reader):
     """Leaving the screen cancels the work."""
 
-    BINDINGS = keys({"y": "agree", "n": "decline"})
+    BINDINGS = keys({"y": "agree"})
 
     def __init__(self, viewer: Viewer, about: Target | None = None) -> None:
         super().__init__(viewer, about)
@@ -49,7 +49,7 @@ class Errand(Reader):
         self.start(self._attempt, "errand")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return super().check_action(action, parameters) and (action not in ("agree", "decline") or bool(self.question))
+        return super().check_action(action, parameters) and (action != "agree" or bool(self.question))
 
     def alert(self) -> Spans:
         if self.question:
@@ -64,8 +64,12 @@ class Errand(Reader):
         self._agreed.set()
         self.paint()
 
-    def action_decline(self) -> None:
-        self.finish("Nothing was done.")
+    def action_find(self, backwards: bool) -> None:
+        """Under a question, `n` is the answer."""
+        if self.question:
+            self.finish("Nothing was done.")
+        else:
+            super().action_find(backwards)
 
     async def _attempt(self) -> None:
         try:

@@ -91,8 +91,19 @@ class Frames(Listing[Frame]):
         return None
 
     async def _fetch(self, row: Frame | None, limit: int, upwards: bool) -> Page[Frame]:
-        cursor = cursor_of(row) if row else None
-        return await self.record.frames(self.terms, limit, cursor, newest_first=upwards, preview=_PREVIEW)
+        query, found = self.record.filter(self.terms), Page[Frame]([], cursor_of(row) if row else None)
+        while True:
+            page = await self.record.frames(query, limit, found.next_cursor, newest_first=upwards, preview=_PREVIEW)
+            found.items += (frame for frame in page.items if "kind" in query.keys or not _is_routine(frame))
+            found.next_cursor = page.next_cursor
+            if page.next_cursor is None or len(found.items) >= limit:
+                return found
+
+
+def _is_routine(frame: Frame) -> bool:
+    """A bare HTTP success that only accepts a message, or opens the stream of a call's answer."""
+    accepted = frame.http_status == 202 or (frame.http_status == 200 and frame.call_id is not None)
+    return frame.kind == "http" and accepted and not frame.size
 
 
 def _tells_outcome(frame: Frame) -> bool:

@@ -129,11 +129,9 @@ def _frame_blocks(frame: Frame, start: datetime | None) -> Sequence[Block]:
         frame.truncated and "not stored whole",
     )
     blocks = [GAP, heading("   ".join(fact for fact in facts if fact), _TONES.get(frame.kind, "key"))]
-    if frame.head:
-        blocks.append(Block(frame.head, "muted"))
     if body := frame.pretty():
         is_json = bytes(memoryview(frame.payload)[:1]) != b'"'
         blocks.append(Block(body, _TONES.get(frame.kind, "plain"), json=is_json))
     elif frame.size:
         blocks.append(Block("The payload is not in the record.", "muted"))
-    return blocks
+    return [*blocks, Block(frame.head, "muted")] if frame.head else blocks

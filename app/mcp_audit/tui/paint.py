@@ -54,7 +54,7 @@ class Painted(Widget):
     DEFAULT_CSS = """
     Painted {
         & > .strong { text-style: bold; }
-        & > .muted { color: $foreground 62%; }
+        & > .muted { color: $foreground 68%; }
         & > .good { color: $text-success; }
         & > .warn { color: $text-warning; }
         & > .bad { color: $text-error; }
@@ -62,8 +62,8 @@ class Painted(Widget):
         & > .accent { color: $text-accent; }
         & > .badge { color: $text-primary; text-style: bold reverse; }
         & > .match { color: $text-warning; text-style: reverse; }
-        & > .cursor { background: $primary 25%; }
-        & > .band { background: $foreground 8%; text-style: bold; }
+        & > .cursor { background: $primary 22%; }
+        & > .band { background: $foreground 6%; text-style: bold; }
     }
     """
 

@@ -71,18 +71,16 @@ class Table(Painted, Generic[T]):
 
 
 def _widths(columns: Sequence[Column[T]], room: int) -> dict[Column[T], int]:
-    widths = {column: column.width for column in columns}
-
-    def left() -> int:
-        return room - sum(widths.values()) - _GAP * (len(widths) - 1)
-
-    for column in sorted(columns, key=lambda column: -column.spare):
-        if column.spare and left() < 0:
-            del widths[column]
-    for _ in range(-left()):
+    kept, left = set[Column[T]](), room + _GAP
+    for column in sorted(columns, key=lambda column: column.spare):
+        if not column.spare or column.width + _GAP <= left:
+            kept.add(column)
+            left -= column.width + _GAP
+    widths = {column: column.width for column in columns if column in kept}
+    for _ in range(-left):
         widths[max(widths, key=widths.__getitem__)] -= 1
     if (last := next(reversed(widths))).most is None:
-        widths[last] += left()
+        widths[last] += max(0, left)
     return widths
 
 

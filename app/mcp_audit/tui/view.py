@@ -58,7 +58,7 @@ class View(Screen[None]):
     DEFAULT_CSS = """
     View {
         background: $background;
-        #top, #status { background: $panel; }
+        #top, #status { background: $foreground 12%; }
         #notice { display: none; max-height: 6; padding: 0 1; background: $primary-muted; color: $text-primary; }
         #notice.error { background: $error-muted; color: $text-error; }
         #asking { display: none; height: 1; }
@@ -181,7 +181,7 @@ class View(Screen[None]):
         self._top.show([*trail, ("  ", "plain"), *self.summary()])
         paused: Spans = [(" paused ", "match"), (" ", "plain")] if self.viewer.paused else ()
         self._status.show(self.alert(), [(" ", "plain"), *self.state(), (" ", "plain"), *paused])
-        self._hints.show(_hints(self.key_hints(), self.size.width - 15), _hints("? help,q quit", 15))
+        self._hints.show(_hints(self.key_hints(), self.size.width - 17), _hints("? help,q quit", 16))
 
     def say(self, message: str, *, error: bool = False) -> None:
         self._notice.update(printable(message))
@@ -240,6 +240,6 @@ def _hints(hints: str, room: int) -> Spans:
     spans: list[Span] = []
     for hint in hints.split(","):
         key, _, word = hint.partition(" ")
-        if (room := room - len(hint) - 2) > -2:
-            spans += (f" {key}", "key"), (f" {word} " if room > 0 else f" {word}", "muted")
+        if (room := room - len(hint) - 2) >= 0:
+            spans += (f" {key}", "key"), (f" {word} ", "muted")
     return spans
