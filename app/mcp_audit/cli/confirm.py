@@ -15,5 +15,7 @@ def confirm(question: str, yes: bool) -> None:
         return
     if not (sys.stdin and sys.stdin.isatty()):
         raise AuditError("Nothing was done: there is no terminal to ask on. Pass --yes to go ahead.")
-    if not click.confirm(question, err=True):
-        raise AuditError("Nothing was done.")
+    try:
+        click.confirm(question, abort=True, err=True)
+    except click.Abort:  # Left to click, it would exit 1, which stands for a finding.
+        raise AuditError("Nothing was done.") from None

@@ -72,7 +72,7 @@ def named_endpoint(settings: Settings, session: SessionDetail, target: str, loca
         name, server = session.server, _configured(settings, session.server, target) or Server(target)
     path = urlsplit(str(web_url(server.target, "target"))).path or "/"
     # The same path suggests another build of the same server.
-    alike = session.transport == "sse" and path == urlsplit(session.target or "").path
+    alike = session.transport == "sse" and path == urlsplit(MARKER.sub("", session.target or "")).path
     return Endpoint(name, server, path, legacy=alike or path.rstrip("/").endswith("/sse"))
 
 
@@ -80,6 +80,8 @@ def recorded_endpoint(settings: Settings, session: SessionDetail, head: str, sup
     """`head` is that of a request which reached the server: a client may have added to its path and query."""
     if not session.target:
         raise AuditError(f"The requests of {session.id} reached no server. Name one with --target.")
+    if MARKER.search(session.target.partition("//")[2].partition("/")[0]):  # A supplied secret must not pick the host.
+        raise AuditError(f"The host of {session.id} was redacted. Name the server with --target.")
     fill = partial(supplies.text, otherwise=", or give the whole URL with --target", encode=partial(quote, safe="%"))
     server = _configured(settings, session.server, session.target) or Server(fill(session.target, "A part of the URL"))
     path, _, query = split_head(head)[0].partition(" ")[2].partition("?")
@@ -92,8 +94,8 @@ def with_headers(endpoint: Endpoint, options: Options, local: bool) -> Endpoint:
     given = {name.lower(): value for name, value in options.headers.items()}
     if not local and "host" in given:
         raise AuditError("The API cannot set the Host header: it could lead to another server.")
-    if any(MARKER.search(text) for text in (*given.values(), options.target or "")):
-        raise AuditError("A header or the target holds a redaction marker. Give the value itself.")
+    if any(map(MARKER.search, given.values())):
+        raise AuditError("A --header holds a redaction marker. Give the value itself.")
     configured = {name.lower(): value for name, value in endpoint.server.headers.items()}
     return replace(endpoint, server=replace(endpoint.server, headers=configured | given))
 

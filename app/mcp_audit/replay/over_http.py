@@ -19,7 +19,7 @@ from mcp_audit.proxy.transport import Reply, Request, Transport
 from mcp_audit.proxy.upstream import Upstream
 from mcp_audit.replay.destinations import Endpoint
 from mcp_audit.replay.link import Link, LinkedRecorder, Lost, messages_in
-from mcp_audit.replay.recording import Object
+from mcp_audit.replay.recording import Object, inside
 from mcp_audit.settings import Settings
 from mcp_audit.settings.proxy import ProxySettings
 
@@ -61,7 +61,7 @@ class _Reply:
         self._reader: Reader = Whole()
         self.status, self.headers = 0, dict[bytes, bytes]()
         self.event_id: str | None = None
-        self.answered = False
+        self.answer: Object | None = None
 
     async def __call__(self, message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -76,12 +76,14 @@ class _Reply:
             if kind == "http" and not self._link.announced.done():
                 self._link.announced.set_result(data.decode("latin-1"))
             for found in messages_in(data, size) if kind is None else ():
-                self.answered |= "method" not in found
+                self.answer = self.answer if "method" in found else found
                 self._link.inbox.put_nowait(found)
 
     def failure(self) -> str:
         if self.status in (401, 403):
             return f"It answered HTTP {self.status}. Supply credentials with --header 'Authorization: Bearer TOKEN'."
+        if said := inside(self.answer, "error").get("message"):
+            return f"It answered HTTP {self.status}: {said}"
         return f"It answered HTTP {self.status}." if self.status >= 300 else "Its reply ended without an answer."
 
 
@@ -165,7 +167,7 @@ class HttpLink(Link):
         ):
             return
         event_id = reply.event_id if "mcp-session-id" in self.of_session else None
-        while event_id and reply.status == 200 and not reply.answered:  # A server may hang up and expect us back.
+        while event_id and reply.status == 200 and not reply.answer:  # A server may hang up and expect us back.
             await asyncio.sleep(_RESUME_PAUSE)
             reply = await self._exchange("GET", self._address, {**self._usual, "last-event-id": event_id})
             event_id = reply.event_id or event_id

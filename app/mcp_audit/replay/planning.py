@@ -8,7 +8,7 @@ from typing import Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mcp_audit.capture.redact import Redactor
+from mcp_audit.capture.redact import MARKER, Redactor
 from mcp_audit.errors import AuditError
 from mcp_audit.protocol.difference import Ignored, dump, load
 from mcp_audit.protocol.words import ASSUMED_VERSION
@@ -101,6 +101,8 @@ class _Planner:
             raise AuditError(f"--set edits one call. Pick one from: mcp-audit calls session:{self._id}")
         if command and (options.target or not self._local):
             raise AuditError("A command takes the place of --target, and runs only from a terminal. Give one of them.")
+        if any(map(MARKER.search, (options.target or "", *command))):
+            raise AuditError("The target or command holds a redaction marker. Give the value itself.")
         if options.timeout is not None and not 0 < options.timeout <= 86_400:
             raise AuditError("The timeout must be more than nothing and at most a day.")
 
@@ -155,13 +157,11 @@ class _Planner:
         return next((frame.head for frame in page.items if frame.head and frame.head.startswith("GET ")), "")
 
     def _sending(self, each: Recorded) -> Sending:
-        where, params = f"call {each.call.id}", load(dump(each.params))
+        where, params = f"call {each.call.id}", _untraced(each.params)
         if each.request is None:
             cause = "was cut short" if any(frame.truncated for frame in each.call.frames[:1]) else "was erased"
             remedy = "Make the call again from its client." if self._single else "Replay the other calls one by one."
             self._supplies.lack(f"The request of {where} {cause}, or cannot be read.", remedy)
-        for key in _TRACING:  # They would make the replay a part of the original's trace.
-            inside(params, "_meta").pop(key, None)
         for edit in self._options.set:
             self._supplies.edit(params, edit)
         questions = [self._question(question, where) for question in each.questions]
@@ -181,10 +181,7 @@ class _Planner:
         method = "server/discover" if all(each.stateless for each in chosen if each.request) else "initialize"
         for each in self._calls:
             if each.call.method == method and each.call.status == "ok" and each.request:
-                params = self._supplies.document(each.params, f"call {each.call.id}")
-                for key in _TRACING:
-                    inside(params, "_meta").pop(key, None)
-                return Sending(method, params, each)
+                return Sending(method, self._supplies.document(_untraced(each.params), f"call {each.call.id}"), each)
         return Sending(method, self._greeting()) if method == "initialize" else None
 
     def _greeting(self) -> Object:
@@ -237,6 +234,14 @@ def _reason_to_skip(each: Recorded) -> str | None:
     if each.call.method == "subscriptions/listen":
         return "subscribing, which has no result"
     return "about tasks of the original" if each.call.method.startswith("tasks/") else None
+
+
+def _untraced(params: Object) -> Object:
+    """A copy that does not make the replay a part of the original's trace."""
+    copy: Object = load(dump(params))
+    for key in _TRACING:
+        inside(copy, "_meta").pop(key, None)
+    return copy
 
 
 def _head_of(each: Recorded | None) -> str:

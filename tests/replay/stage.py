@@ -1,0 +1,78 @@
+"""Real servers and a real client for the tests of replay, diff and mock."""
+
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from mcp import types
+
+from mcp_audit import replay
+from mcp_audit.net import free_port
+from tests.support.cli import eventually
+
+SHOP = [sys.executable, str(Path(__file__).with_name("shop.py"))]
+KEY = "correct-horse-battery"
+
+
+def answering(approved):
+    async def elicit(_context, _params):
+        return types.ElicitResult(action="accept", content={"approved": approved})
+
+    return elicit
+
+
+async def shop_around(client):
+    """What each call gave, and the progress that was reported."""
+    steps = []
+
+    async def progress(done, *_):
+        steps.append(done)
+
+    await client.list_tools()
+    results = [
+        await client.call_tool("price", {"order": 7}),
+        await client.call_tool("refund", {"order": 7}),
+        await client.call_tool("count", {"to": 3}, progress_callback=progress),
+        await client.call_tool("stock", {"zone": "Zürich"}),
+    ]
+    policy = await client.read_resource("shop://policy")
+    return [result.content[0].text for result in results], policy.contents[0].text, steps
+
+
+@contextmanager
+def listening(command, port, **options):
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    try:
+        eventually(lambda: process.poll() is not None or _is_open(port))
+        assert process.poll() is None
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def shop(folder, build, transport="streamable-http"):
+    (file := folder / f"build-{build}").write_text(build)
+    port = free_port()
+    with listening([*SHOP, file, port, transport], port) as origin:
+        yield origin + ("/sse" if transport == "sse" else "/mcp")
+
+
+async def again(record, some_id, *, command=(), **options):
+    await record.indexer.catch_up()
+    ready = await replay.plan(record, str(some_id), replay.Options(**options), local=True, command=command)
+    return await replay.run(record, ready)
+
+
+async def original(record, query=""):
+    """The oldest call that matches."""
+    await record.indexer.catch_up()
+    return (await record.calls(query)).items[-1]
+
+
+def _is_open(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
