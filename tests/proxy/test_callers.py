@@ -151,7 +151,8 @@ def test_the_challenge_leads_to_the_issuer(team, proxy, path):
 
 
 def test_discovery_and_preflight_need_no_caller_and_get_no_credential(proxy, server):
-    proxy.client.get("/keyed/.well-known/anything").raise_for_status()
+    proxy.client.get("/keyed/.well-known/anything", headers={"mcp-session-id": "anothers"}).raise_for_status()
+    assert "mcp-session-id" not in server.requests[0].headers
     proxy.client.options("/keyed", headers={"access-control-request-method": "POST"}).raise_for_status()
     assert [request.headers.get("x-api-key") for request in server.requests] == [None, None]
     assert proxy.client.request("GET", "/keyed/.well-known/anything", json=call("any")).status_code == 413
@@ -179,7 +180,17 @@ def test_one_caller_cannot_use_anothers_session(proxy, server, tool, method, pat
     proxy.client.post("/open", json=call("any"), headers=ALICE)
     assert proxy.client.request(method, path, headers={**BOB, "mcp-session-id": tool}).status_code == 403
     assert len(server.requests) == 1
-    assert proxy.client.request(method, path, headers={**ALICE, "mcp-session-id": tool}).status_code == 200
+    assert (
+        proxy.client.request(method, path.partition("?")[0], headers={**ALICE, "mcp-session-id": tool}).status_code
+        == 200
+    )
+
+
+def test_a_server_that_echoes_a_respelt_id_does_not_change_its_owner(proxy, server, tool):
+    server.script = lambda request: request.reply(result(), 200, JSON, f"Mcp-Session-Id: {tool}")
+    proxy.client.post("/open", json=call("any"), headers=ALICE)
+    proxy.client.post("/open", json=call("any"), headers={**BOB, "mcp-session-id": tool.upper()})
+    assert proxy.client.post("/open", json=call("any"), headers={**BOB, "mcp-session-id": tool}).status_code == 403
 
 
 def legacy_script(request):

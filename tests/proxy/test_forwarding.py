@@ -198,6 +198,30 @@ def test_a_request_past_64_mib_gets_413_and_is_recorded_as_refused(proxy, server
     assert (found["status"], found["http_status"]) == ("denied", 413)
 
 
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_declared_excess_is_refused_without_waiting_for_the_body(proxy, server, tool, waits):
+    start = json.dumps(call(tool, text="x" * 100)).encode()[:-50]
+    with proxy.raw(b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999999999\r\n\r\n" + start) as sock:
+        assert not waits or read_until(sock, b"max_body").startswith(b"HTTP/1.1 413")
+    assert proxy.recorded(f"tool:{tool}")["status"] == "denied"
+
+
+def test_a_reply_with_two_lengths_is_never_passed_on_with_the_wrong_one(proxy, server):
+    server.script = lambda it: (it.stream(JSON, "Content-Length: 2"), it.chunk(b"{}"), it.chunk(b"  "), it.chunk(b""))
+    reply = proxy.client.post("/mcp", json=call("any"))
+    assert reply.status_code == 502 or reply.content == b"{}  "
+
+
+def test_a_chunked_request_reaches_the_server_whole_and_without_its_trailers(proxy, server):
+    chunks = b"".join(b"1\r\n%c\r\n" % byte for byte in json.dumps(call("any")).encode())
+    head = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+    with proxy.raw(head + chunks + b"0\r\nX-Late: 1\r\n\r\n" + http_request("/mcp", call("any", 2))) as sock:
+        read_until(sock, b'"id": 2')
+    assert [(it.json["id"], set(it.headers)) for it in server.requests] == [
+        (n, {"host", "content-length"}) for n in (1, 2)
+    ]
+
+
 @pytest.mark.parametrize(("size", "framing"), [(70_000, JSON), (3_000_000, SSE), (20_000_000, JSON)])
 def test_large_results_pass_whole_and_still_pair(proxy, server, tool, size, framing):
     answer = result(text="x" * size)

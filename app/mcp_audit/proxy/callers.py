@@ -1,6 +1,5 @@
 """Who is calling, and how we know."""
 
-from hashlib import sha256
 from typing import TYPE_CHECKING, Final
 
 from msgspec import Struct
@@ -32,6 +31,7 @@ class Callers:
     def __init__(self, settings: Settings, redactor: Redactor) -> None:
         self._redactor = redactor
         self._keys = _keys(settings)
+        self._usual_spelling: dict[bytes | None, Identity] = {b"Bearer " + key: who for key, who in self._keys.items()}
         self.field = (settings.caller_header or "").strip().lower().encode()
         if self.field and not settings.trusted_proxies:
             raise AuditError("Anyone could send caller_header. Name the proxies that set it in trusted_proxies.")
@@ -46,15 +46,14 @@ class Callers:
         """The verified caller, or a guess if none is required. None leaves `verify_token` as the last chance."""
         if not self.required:
             return self.guess(named, address)
-        token = _bearer(named)
-        # Keys are looked up by digest, so that the time a look-up takes tells nothing about them.
-        if token and (identity := self._keys.get(sha256(token).digest())):
+        # The time that a look-up takes tells nothing about a key, since Python's hash of bytes is itself keyed.
+        if identity := self._usual_spelling.get(named.get(b"authorization")) or self._keys.get(_bearer(named)):
             return identity
-        if (key := named.get(KEY_FIELD)) and (identity := self._keys.get(sha256(key).digest())):
+        if identity := self._keys.get(named.get(KEY_FIELD, b"")):
             return Identity(identity.caller, "key")
         if trusted and (name := named.get(self.field)):
             return Identity(name.decode(errors="replace"), "header")
-        if self.tokens and (caller := self.tokens.known(token)):
+        if self.tokens and (caller := self.tokens.known(_bearer(named))):
             return Identity(caller, "jwt", not self.tokens.settings.forward)
         return None
 
@@ -88,7 +87,7 @@ def _keys(settings: Settings) -> dict[bytes, Identity]:
     for name, caller in settings.callers.items():
         if not (key := caller.key.strip()):
             raise AuditError(f"Bad setting callers.{name}.key: it is empty. Give a long random one.")
-        first = keys.setdefault(sha256(key.encode()).digest(), Identity(name, "key", True))
+        first = keys.setdefault(key.encode(), Identity(name, "key", True))
         if first.caller != name:
             raise AuditError(f"The callers {first.caller} and {name} have the same key. Give each their own.")
     return keys

@@ -2,13 +2,14 @@
 
 import asyncio
 import ssl
-from typing import Any, Final, cast
+from typing import Any, Final
 
 import httptools
 import httpx
 
 from mcp_audit.proxy.fields import Fields, joined
 from mcp_audit.proxy.transport import Idle, Reply, Request, Reusable, Transport
+from mcp_audit.proxy.wire import Wire
 
 _UNREAD_LIMIT: Final = 2**19
 _field_line = b": ".join
@@ -48,24 +49,23 @@ class DirectTransport(Transport):
         return connection
 
 
-class _Connection(asyncio.Protocol, Reusable):
+class _Connection(Wire, Reusable):
     __slots__ = (
-        *("_bodiless", "_loop", "_parser", "_paused", "_read_timeout", "_transport", "_waiter", "chunks", "complete"),
+        *("_bodiless", "_parser", "_read_timeout", "chunks", "complete"),
         *("failure", "fields", "idle", "on_body", "reusable", "status", "unread"),
     )
 
     def __init__(self, idle: "Idle[_Connection]", read_timeout: float | None) -> None:
+        super().__init__()
         self.idle = idle
         self.status = self.unread = 0
         self.fields: Fields = []
         self.chunks: list[bytes] = []
         self.on_body = self.chunks.append
         self.complete = True
-        self.reusable = self._paused = self._bodiless = False
+        self.reusable = self._bodiless = False
         self.failure: httpx.TransportError | None = None
         self._read_timeout = read_timeout
-        self._loop = asyncio.get_running_loop()
-        self._waiter: asyncio.Future[None] | None = None
         self._parser: Any = httptools.HttpResponseParser(self)
 
     def write(self, request: Request) -> None:
@@ -73,15 +73,12 @@ class _Connection(asyncio.Protocol, Reusable):
             raise self.failure
         self.status, self.fields, self.complete, self._bodiless = 0, [], False, request.method == "HEAD"
         start = b"%b %b HTTP/1.1" % (request.method.encode(), request.target)
-        self._transport.writelines((b"\r\n".join((start, *map(_field_line, request.fields), b"\r\n")), request.body))
+        self._write(b"\r\n".join((start, *map(_field_line, request.fields), b"\r\n")), request.body)
 
     def more(self) -> asyncio.Future[None]:
         if self.failure:
             raise self.failure
-        if self._paused:
-            self._paused = False
-            self._transport.resume_reading()
-        self._waiter = waiter = self._loop.create_future()
+        waiter = self._more()
         if self._read_timeout:
             timer = self._loop.call_later(self._read_timeout, self._fail, httpx.ReadTimeout(""))
             waiter.add_done_callback(lambda _: timer.cancel())
@@ -89,9 +86,6 @@ class _Connection(asyncio.Protocol, Reusable):
 
     def close(self) -> None:
         self._transport.abort()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         self.unread += len(data)
@@ -102,8 +96,7 @@ class _Connection(asyncio.Protocol, Reusable):
         if self.unread > _UNREAD_LIMIT and not self.complete:
             if not self.status:
                 return self._fail(httpx.RemoteProtocolError("its reply's headers are too large"))
-            self._paused = True
-            self._transport.pause_reading()
+            self._pause()
         return self._wake()
 
     def eof_received(self) -> None:
@@ -138,11 +131,6 @@ class _Connection(asyncio.Protocol, Reusable):
             self.complete = True
             unsent = self._transport.get_write_buffer_size()
             self.reusable = self._parser.should_keep_alive() and not (unsent or self._bodiless)
-
-    def _wake(self) -> None:
-        waiter, self._waiter = self._waiter, None
-        if waiter and not waiter.done():
-            waiter.set_result(None)
 
     def _fail(self, failure: httpx.TransportError) -> None:
         self.failure = self.failure or failure

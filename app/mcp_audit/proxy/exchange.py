@@ -7,7 +7,7 @@ from typing import Final
 import httpx
 from starlette.types import Receive, Send
 
-from mcp_audit.capture.events import Body, Ending
+from mcp_audit.capture.events import Body, Ending, Peer
 from mcp_audit.capture.recorder import Channel, Recorder, RecordingError
 from mcp_audit.protocol import messages
 from mcp_audit.proxy import oauth, scribe
@@ -23,6 +23,7 @@ STOPPING: Final = "mcp-audit stopped before the reply was complete."
 
 _GLIMPSE: Final = 2**16
 """How much of a refused request is read, so that a stranger cannot fill memory or the disk with large bodies."""
+_GLIMPSE_SECONDS: Final = 0.5
 _METADATA: Final = Area.METADATA
 
 
@@ -38,25 +39,23 @@ class Exchange:
         self._channel: Channel | None = None
         self._passage: Passage | None = None
 
-    async def run(self) -> None:
-        try:
-            await self._pass()
-        except OwnAnswer as answer:
-            await self._refuse(answer)
-        except httpx.TransportError as error:
-            assert self._request.place
+    async def end(self, error: BaseException) -> None:
+        """Record and answer whatever cut `run` short. Raises it again if it is not ours to handle."""
+        if isinstance(error, OwnAnswer):
+            await self._refuse(error)
+        elif isinstance(error, httpx.TransportError) and self._request.place:
             status = 504 if isinstance(error, httpx.ReadTimeout) else 502
             await self._fail(OwnAnswer(status, self._request.place.route.upstream.explain(error)))
-        except RecordingError as error:
+        elif isinstance(error, RecordingError):
             await self._fail(OwnAnswer(503, f"mcp-audit refuses traffic that it cannot record. {error}"))
-        except asyncio.CancelledError as cancelled:
-            if STOPPING not in cancelled.args:
-                await self._close("client_left")
-                raise
+        elif isinstance(error, asyncio.CancelledError) and STOPPING in error.args:
             await self._stop()
-        except Exception:
-            await self._close("broken", "mcp-audit failed. Its log has the cause.")
-            raise
+        else:
+            if isinstance(error, asyncio.CancelledError):
+                await self._close("client_left")
+            elif isinstance(error, Exception):
+                await self._close("broken", "mcp-audit failed. Its log has the cause.")
+            raise error
 
     def only_listens(self) -> bool:
         """Whether this is a stream with no end of its own, on which no answer is due."""
@@ -68,7 +67,7 @@ class Exchange:
         message = messages.parse(self._request.plain)
         return message is not None and message.method == "subscriptions/listen"
 
-    async def _pass(self) -> None:
+    async def run(self) -> None:
         request, recorder, sessions = self._request, self._recorder, self._sessions
         place = request.admit(sessions.claims)
         upstream = place.route.upstream
@@ -80,9 +79,10 @@ class Exchange:
         payloads = request.payloads()
         if (bodies := scribe.quickly(recorder, payloads)) is None:
             bodies = await scribe.in_thread(recorder, payloads)
-        channel = self._open(bodies[0] if bodies else None)
+        peer = request.peer()
+        channel = self._open(peer, bodies[0] if bodies else None)
         if request.site.policy:
-            request.judge(request.site.policy, place)
+            request.judge(request.site.policy, place, peer)
         if request.legacy and (stream := sessions.stream_of(request)):
             stream.note_requests(request.plain)
         if place.area is _METADATA and request.method == "GET":
@@ -109,12 +109,12 @@ class Exchange:
             reply.abandon()
         return await transport.handle_async_request(request.outbound(place, last))
 
-    def _open(self, body: Body | None) -> Channel:
+    def _open(self, peer: Peer, body: Body | None) -> Channel:
         request = self._request
         start = b"%b %b" % (request.method.encode(), with_query(request.path, request.query))
         hidden = body is not None and (body.redacted or body.truncated)
         head = request.site.redactor.head(start, request.fields, hide_mirrors=hidden)
-        self._channel = channel = self._recorder.open(request.peer(), head, body, request.session)
+        self._channel = channel = self._recorder.open(peer, head, body, request.session)
         return channel
 
     async def _refuse(self, answer: OwnAnswer) -> None:
@@ -122,8 +122,11 @@ class Exchange:
         if not self._channel:
             if answer.status in (401, 403):  # A stranger's request is no part of the session that it names.
                 request.session = None
-            with suppress(RecordingError):
-                self._open(await self._glimpse())
+            try:
+                await self._open_refused()
+            except asyncio.CancelledError:  # It is refused all the same, though nobody waits to hear it.
+                await self._say(answer)
+                raise
         stream = self._sessions.stream_of(request) if request.legacy and answer.status == 200 else None
         if request.legacy and answer.status == 200:  # A legacy client reads answers from its stream alone.
             answer.status = 202 if stream else 429 if answer.fields else 403
@@ -131,15 +134,22 @@ class Exchange:
         if stream:
             await stream.say(answer.text(request.plain))
 
-    async def _glimpse(self) -> Body | None:
-        request = self._request
-        if not (request.complete or b"expect" in request.named):
-            await request.read(self._receive, _GLIMPSE)
-        if request.complete and len(request.plain) <= _GLIMPSE and b"content-encoding" not in request.named:
-            return next(iter(await scribe.in_thread(self._recorder, request.payloads())), None)
-        body = scribe.sketch(self._recorder, request.plain[:_GLIMPSE], request.size())
-        request.plain = body.outline
-        return body
+    async def _open_refused(self) -> None:
+        """Record a request that was refused unread, with as much of it as comes promptly."""
+        request, body = self._request, None
+        try:
+            if not (request.complete or b"expect" in request.named):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_GLIMPSE_SECONDS):
+                        await request.read(self._receive, _GLIMPSE)
+            if request.complete and len(request.plain) <= _GLIMPSE and b"content-encoding" not in request.named:
+                body = next(iter(await scribe.in_thread(self._recorder, request.payloads())), None)
+        finally:
+            if not body and request.size():
+                body = scribe.sketch(self._recorder, request.plain[:_GLIMPSE], request.size())
+                request.plain = body.outline
+            with suppress(RecordingError):
+                self._open(request.peer(), body)
 
     async def _say(self, answer: OwnAnswer) -> None:
         recorder = self._recorder

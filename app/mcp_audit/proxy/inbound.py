@@ -100,13 +100,14 @@ class Inbound:
 
     async def read(self, receive: Receive, limit: int) -> None:
         """Read the whole body, or stop once past `limit`."""
-        chunks, total = [self.body], len(self.body)
-        while not self.complete and total <= limit:
-            message = await receive()
-            chunks.append(message["body"])
-            total += len(message["body"])
-            self.complete = not message["more_body"]
-        self.body = self.plain = b"".join(chunks)
+        body = bytearray(self.body)
+        try:
+            while not self.complete and len(body) <= limit:
+                message = await receive()
+                body += message["body"]
+                self.complete = not message["more_body"]
+        finally:
+            self.body = self.plain = bytes(body)
 
     async def read_whole(self, receive: Receive) -> None:
         """Read and decode a body within the limit."""
@@ -140,12 +141,12 @@ class Inbound:
         is_form = self.named.get(b"content-type", b"").lower().startswith(b"application/x-www-form")
         return bool((is_form and _FORM.match(self.plain)) or _TOKEN_PATH.search(self.path))
 
-    def judge(self, policy: Policy, place: Place) -> None:
+    def judge(self, policy: Policy, place: Place, peer: Peer) -> None:
         if self.unreadable:
             raise OwnAnswer.of(policy.unreadable(self.unreadable, self.plain))
         if place.area is _PASSED and self.carries_tokens() and all(kind for *_, kind in self.payloads()):
             return
-        peer, client = self.peer(), self.claim.client if self.claim else None
+        client = self.claim.client if self.claim else None
         if refusal := policy.judge(
             self.plain, server=peer.server, caller=peer.caller, headers=self.fields, client=client
         ):
@@ -154,18 +155,18 @@ class Inbound:
     def outbound(self, place: Place, path: bytes) -> Request:
         """The request as the server gets it."""
         upstream, named, query = place.route.upstream, self.named, self.query
-        withheld = self.site.withheld[upstream]
+        withheld = self.site.withheld[upstream][not self.identity or self.identity.takes_authorization]
         if named.get(b"connection") not in ORDINARY_CONNECTION:
             withheld = withheld | connection_options(self.fields)
         fields = [field for field in self.fields if field[0] not in withheld]
-        if not self.identity or self.identity.takes_authorization:
-            fields = without(fields, b"authorization")
         if self.body or self.method == "POST" or b"content-length" in named:
             fields.append((b"content-length", b"%d" % len(self.body)))
         if self.method == "GET" and not self.session:  # The reply may hold a URL that we have to rewrite.
             fields = [*without(fields, b"accept-encoding"), (b"accept-encoding", b"identity")]
         if upstream.query and place.area not in _PUBLIC and not self.anonymous:
             query = b"&".join(filter(None, (upstream.query, query)))
+        if self.anonymous:  # Some servers speak MCP at every path.
+            fields = without(fields, b"mcp-session-id", b"last-event-id")
         added = [upstream.host] if self.anonymous else upstream.fields
         return Request(self.method, upstream.origin, with_query(path, query), added + fields, self.body)
 
@@ -196,13 +197,11 @@ class Inbound:
     def _beside_target(self, place: Place, claims: Claims) -> Place:
         route, upstream = place.route, place.route.upstream
         if self.method == "POST":
-            fingerprint = legacy.session_at(place.path, self.query)
-            announced = claims.get(upstream, fingerprint) is not None
-            if announced or place.area is Area.MESSAGES or legacy.named_session(self.query):
-                self.legacy = announced or place.area is Area.MESSAGES or not self.session
-                self.session = fingerprint if self.legacy else self.session
-            if announced and place.area is Area.CLOSED and claims.get(upstream, announcement(place.path)):
-                return Place(route, place.path, Area.MESSAGES)
+            if place.area is not Area.MESSAGES and claims.get(upstream, announcement(place.path)):
+                place = Place(route, place.path, Area.MESSAGES)
+            session = legacy.session_at(place.path, self.query)
+            if place.area is Area.MESSAGES or legacy.named_session(self.query) or claims.get(upstream, session):
+                self._take_legacy(session)
         if place.area is not Area.CLOSED:
             return place
         if claims.get(upstream, announcement(place.path, lasting=True)):
@@ -210,6 +209,12 @@ class Inbound:
         if route.prefix:
             return Place(route, upstream.path.rstrip(b"/") + place.path, Area.MCP)
         raise self._not_found()
+
+    def _take_legacy(self, session: str) -> None:
+        if not self.session:
+            self.session, self.legacy = session, True
+        elif self.site.callers.required:  # We could not tell which of the two the server would act on.
+            raise OwnAnswer(403, "The request names one session in its URL and another in a header. Send only one.")
 
     def _refuse_repeats(self) -> None:
         names = [name for name, _ in self.fields]

@@ -21,6 +21,7 @@ import uvicorn
 from uvicorn.server import ServerState
 
 from mcp_audit.proxy.fields import Fields, without
+from mcp_audit.proxy.wire import Wire
 
 log = logging.getLogger("mcp_audit")
 
@@ -43,37 +44,35 @@ class _Request:
     def __init__(self, scope: dict[str, Any], keep_alive: bool) -> None:
         self.scope = scope
         self.keep_alive = keep_alive
-        self.body = b""
+        self.body: bytes | bytearray = b""
         self.complete = False
         self.wanted = True
 
 
-class Connection(asyncio.Protocol):
+class Connection(Wire):
     """One client. An application that returns in the middle of a reply has the connection reset."""
 
     __slots__ = (
         *("_answering", "_app", "_arriving", "_chunked", "_client", "_drained", "_ended", "_fields", "_head"),
-        *("_head_size", "_idle", "_loop", "_parser", "_paused", "_queue", "_scheme", "_state", "_task"),
-        *("_transport", "_url", "_waiter"),
+        *("_head_size", "_idle", "_parser", "_queue", "_scheme", "_state", "_task", "_url"),
     )
 
     def __init__(self, config: uvicorn.Config, server_state: ServerState, app_state: object, _loop: object) -> None:
+        super().__init__()
         self._app = config.loaded_app
         self._state = server_state
-        self._loop = asyncio.get_running_loop()
         self._parser: Any = httptools.HttpRequestParser(self)
         self._queue: deque[_Request] = deque()
         self._arriving: _Request | None = None
         self._answering: _Request | None = None
-        self._waiter: asyncio.Future[None] | None = None
         self._drained: asyncio.Future[None] | None = None
         self._fields: Fields = []
         self._url = self._head = b""
         self._head_size = self._idle = 0
-        self._paused = self._chunked = self._ended = False
+        self._chunked = self._ended = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+        super().connection_made(transport)
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
         self._client = host.removeprefix("::ffff:") if "." in host else host, port
         self._scheme = "https" if transport.get_extra_info("sslcontext") else "http"
@@ -88,10 +87,7 @@ class Connection(asyncio.Protocol):
         self._task.cancel()
 
     def data_received(self, data: bytes) -> None:
-        if self._arriving is None:
-            self._head_size += len(data)
-        else:
-            self._idle = 0
+        self._head_size += len(data)  # Whatever is not body: a head, trailers or chunk extensions.
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -114,14 +110,14 @@ class Connection(asyncio.Protocol):
         if self._answering:
             self._answering.keep_alive = False
         else:
-            self._transport.close()
+            self._close()
 
     def age(self) -> None:
         """Called once a second, in place of a timer for each request."""
         if self._answering is None or not self._answering.complete:
             self._idle += 1
             if self._idle > IDLE_SECONDS:
-                self._transport.close()
+                self._close()
 
     def on_url(self, url: bytes) -> None:
         self._url += url
@@ -157,8 +153,11 @@ class Connection(asyncio.Protocol):
         self._wake()
 
     def on_body(self, body: bytes) -> None:
-        request = self._arriving
+        request, self._head_size, self._idle = self._arriving, 0, 0
         if request and request.wanted:
+            # Nearly every body is one piece, which then needs no copy.
+            if type(request.body) is bytes and request.body:
+                request.body = bytearray(request.body)
             request.body += body
             if len(request.body) > _UNREAD_LIMIT:
                 self._pause()
@@ -168,7 +167,7 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if request := self._arriving:
             request.complete = True
-            self._arriving, self._fields = None, []  # Trailers are dropped.
+            self._arriving, self._fields, self._head_size = None, [], 0  # Trailers are dropped.
             if self._waiter:
                 self._wake()
 
@@ -187,9 +186,9 @@ class Connection(asyncio.Protocol):
                 while not request.complete:  # Closing on unread bytes would destroy the reply on its way.
                     await self._more()
                 if not request.keep_alive or self._task.cancelling():
-                    return self._transport.close()
+                    return self._close()
         except asyncio.CancelledError:
-            self._transport.close()
+            self._close()
         except Exception:
             log.exception("A request could not be relayed.")
             self._reset()
@@ -201,9 +200,9 @@ class Connection(asyncio.Protocol):
             fields = request.scope["headers"]
             if any(name == b"expect" and value.lower() == b"100-continue" for name, value in fields):
                 request.scope["headers"] = without(fields, b"expect")
-                self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
             await self._more()
-        body, request.body = request.body, b""
+        body, request.body = bytes(request.body), b""
         return {"type": "http.request", "body": body, "more_body": not request.complete}
 
     async def _send(self, message: dict[str, Any]) -> None:
@@ -212,15 +211,12 @@ class Connection(asyncio.Protocol):
             return
         body, more = message["body"], message["more_body"]
         head, self._head, self._ended = self._head, b"", not more
-        transport = self._transport
-        if transport.is_closing():
-            return
         if not self._chunked:
-            transport.writelines((head, body))
+            self._write(head, body)
         elif body:
-            transport.writelines((head, b"%x\r\n" % len(body), body, b"\r\n" if more else b"\r\n0\r\n\r\n"))
+            self._write(b"%b%x\r\n" % (head, len(body)), body, b"\r\n" if more else b"\r\n0\r\n\r\n")
         else:
-            transport.write(head if more else head + b"0\r\n\r\n")
+            self._write(head if more else head + b"0\r\n\r\n")
         if self._drained:
             await self._drained
 
@@ -240,21 +236,9 @@ class Connection(asyncio.Protocol):
         )
         return head + (b"\r\ntransfer-encoding: chunked\r\n\r\n" if self._chunked else b"\r\n\r\n")
 
-    def _more(self) -> asyncio.Future[None]:
-        if self._paused:
-            self._paused = False
-            self._transport.resume_reading()
-        self._waiter = waiter = self._loop.create_future()
-        return waiter
-
-    def _wake(self) -> None:
-        waiter, self._waiter = self._waiter, None
-        if waiter and not waiter.done():
-            waiter.set_result(None)
-
-    def _pause(self) -> None:
-        self._paused = True
-        self._transport.pause_reading()
+    def _close(self) -> None:
+        self.flush()
+        self._transport.close()
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client offers HTTP/2 with every POST, and the parser stops at the offer. Read it again without."""
@@ -268,8 +252,8 @@ class Connection(asyncio.Protocol):
 
     def _reject(self, status: int) -> None:
         if not (self._answering or self._transport.is_closing()):
-            self._transport.write(_STATUS_LINES[status] + b"\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
-        self._transport.close()
+            self._write(_STATUS_LINES[status] + b"\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+        self._close()
 
     def _reset(self) -> None:
         """A reply without a length ends where its connection does, so only a reset shows that it was cut."""
@@ -278,5 +262,6 @@ class Connection(asyncio.Protocol):
                 self._transport.get_extra_info("socket").setsockopt(
                     socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE
                 )
+            self.flush()
             self._transport.abort()
-        self._transport.close()
+        self._close()

@@ -121,6 +121,8 @@ class Passage:
         reply, dropped = self._reply, HOP_BY_HOP
         if named.get(b"connection") not in ORDINARY_CONNECTION:
             dropped = dropped | connection_options(reply.fields)
+        if b"transfer-encoding" in named and named.pop(b"content-length", b""):  # The chunks decide.
+            dropped = dropped | {b"content-length"}
         self._fields = [field for field in reply.fields if field[0] not in dropped]
         if b"location" in named or b"www-authenticate" in named:
             self._fields = self._rewriter().head(reply.status_code, self._fields)

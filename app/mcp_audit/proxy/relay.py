@@ -1,13 +1,10 @@
 """The ASGI application."""
 
-import asyncio
-from typing import Any
-
 from starlette.types import Receive, Scope, Send
 
 from mcp_audit.capture.recorder import Recorder
 from mcp_audit.proxy.claims import Claims
-from mcp_audit.proxy.exchange import STOPPING, Exchange
+from mcp_audit.proxy.exchange import Exchange
 from mcp_audit.proxy.inbound import Inbound
 from mcp_audit.proxy.replicas import SharedRecord
 from mcp_audit.proxy.sessions import Sessions
@@ -19,7 +16,7 @@ class Relay:
     def __init__(self, site: Site, recorder: Recorder, shared: SharedRecord | None = None) -> None:
         self.recorder = recorder
         self.sessions = Sessions(Claims(state.folder(site.settings.home / "claims")), shared)
-        self.under_way: dict[Exchange, asyncio.Task[Any] | None] = {}
+        self._under_way: set[Exchange] = set()
         self.use(site)
 
     def use(self, site: Site) -> None:
@@ -28,15 +25,13 @@ class Relay:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(self.recorder, self.sessions, Inbound(self.site, scope), receive, send)
-        self.under_way[exchange] = asyncio.current_task()
+        self._under_way.add(exchange)
         try:
             await exchange.run()
+        except BaseException as error:
+            await exchange.end(error)
         finally:
-            del self.under_way[exchange]
+            self._under_way.remove(exchange)
 
     def has_calls(self) -> bool:
-        return not all(exchange.only_listens() for exchange in self.under_way)
-
-    def stop(self) -> None:
-        for task in filter(None, self.under_way.values()):
-            task.cancel(STOPPING)
+        return not all(exchange.only_listens() for exchange in self._under_way)

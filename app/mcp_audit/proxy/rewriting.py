@@ -21,7 +21,7 @@ class Rewriter:
         """A legacy POST address: as the client gets it, and the session that it names."""
         # Whatever host it names is the server's idea of itself: a client would refuse any other.
         _, path, query = self._route.resolve(reference, self._place.path)
-        if self._route.area(path) is Area.CLOSED:
+        if self._route.area(path) is not Area.MESSAGES and path != self._route.upstream.path:
             self._open(announcement(path))
         outward = self._outward(reference, path, query)
         return outward, legacy.session_at(path, outward.partition(b"?")[2])

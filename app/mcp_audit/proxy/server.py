@@ -17,6 +17,7 @@ from uvicorn.server import HANDLED_SIGNALS
 
 from mcp_audit.capture.recorder import Recorder
 from mcp_audit.errors import AuditError
+from mcp_audit.proxy.exchange import STOPPING
 from mcp_audit.proxy.listener import Connection
 from mcp_audit.proxy.relay import Relay
 from mcp_audit.proxy.replicas import SharedRecord
@@ -27,6 +28,8 @@ from mcp_audit.text import printable
 
 _TICKS_A_SECOND: Final = 10
 _TICKS_A_DAY: Final = 864_000
+_M_TRIM_THRESHOLD: Final = -1
+_M_MMAP_THRESHOLD: Final = -3
 
 
 class Server(uvicorn.Server):
@@ -56,6 +59,7 @@ class Server(uvicorn.Server):
     def serve_on(self, listener: socket.socket) -> None:
         _log_redacted(self.relay)
         _allow_many_sockets()
+        _keep_freed_memory()
         # A call leaves no cycles behind, so collecting often would only walk the open streams again and again.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
@@ -108,7 +112,8 @@ class Server(uvicorn.Server):
         deadline = time.monotonic() + self.relay.site.settings.drain_timeout
         while self.relay.has_calls() and time.monotonic() < deadline and not self.force_exit:
             await asyncio.sleep(0.05)
-        self.relay.stop()
+        for task in self.server_state.tasks:
+            task.cancel(STOPPING)
         if self.server_state.tasks:
             await asyncio.wait(self.server_state.tasks, timeout=1)
         deadline = time.monotonic() + 1
@@ -138,6 +143,17 @@ def _log_redacted(relay: Relay) -> None:
     handler.setFormatter(Redacting("mcp-audit: %(message)s"))
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("mcp_audit").setLevel(logging.INFO)
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives each large buffer back to the system and faults it in again, page by page."""
+    if sys.platform == "linux":
+        with suppress(ImportError, AttributeError):
+            import ctypes
+
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
+            mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
 
 
 def _allow_many_sockets() -> None:

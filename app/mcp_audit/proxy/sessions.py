@@ -41,7 +41,9 @@ class Sessions:
         if not session or status >= 400:
             return
         if session != request.session:
-            self.claims.put(upstream, session, Claim(_owner(request), _client(request)))
+            # A server that echoes its own spelling of another caller's id has not issued that id anew.
+            if not (request.session and self.claims.get(upstream, session)):
+                self.claims.put(upstream, session, Claim(_owner(request), _client(request)))
         elif request.method == "DELETE":
             self.claims.drop(upstream, session)
         elif not request.claim or request.claim.owner != _owner(request) or (request.legacy and _client(request)):

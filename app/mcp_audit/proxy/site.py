@@ -40,8 +40,9 @@ class Site:
         self.policy: Policy | None = Policy.from_settings(settings, previous.policy if previous else None)
         self.remembers_sessions = self.callers.required or bool(self.policy and self.policy.needs_client)
         ours = HOP_BY_HOP | FORWARDING | {b"expect", b"content-length", KEY_FIELD, self.callers.field}
-        self.withheld = {upstream: ours | dict(upstream.fields).keys() for upstream in upstreams}
-        """The client's fields that do not reach each server."""
+        replaced = {upstream: ours | dict(upstream.fields).keys() for upstream in upstreams}
+        self.withheld = {upstream: (names, names | {b"authorization"}) for upstream, names in replaced.items()}
+        """The client's fields that do not reach each server: as a rule, and when `Authorization` was meant for us."""
         self.peer = lru_cache(4096)(self._peer)
         if not (self.callers.required or settings.allow_anonymous):
             _refuse_open_credentials(settings, upstreams)

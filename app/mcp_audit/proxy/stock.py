@@ -2,7 +2,8 @@
 
 import asyncio
 import ssl
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, Final
 
 import httpx
@@ -21,6 +22,17 @@ def _in_background(closing: Coroutine[Any, Any, None]) -> None:
     task.add_done_callback(_closing.discard)
 
 
+@contextmanager
+def _as_transport_error() -> Iterator[None]:
+    """httpx lets a TLS alert and some HTTP/2 faults through as they are."""
+    try:
+        yield
+    except httpx.TransportError:
+        raise
+    except Exception as error:
+        raise httpx.ReadError(str(error)) from error
+
+
 class StockTransport(Transport):
     def __init__(
         self, tls: ssl.SSLContext, connect_timeout: float, read_timeout: float | None, proxy: str | None, http2: bool
@@ -34,7 +46,8 @@ class StockTransport(Transport):
         connection = self._idle.take() or _Connection(**self._options)
         request.extensions = self._extensions
         try:
-            return _Reply(await connection.handle_async_request(request), connection, self._idle)
+            with _as_transport_error():
+                return _Reply(await connection.handle_async_request(request), connection, self._idle)
         except BaseException:
             connection.close()
             raise
@@ -54,7 +67,7 @@ class _Reply(Reply):
         self._chunk = b""
         self._connection = connection
         self._idle = idle
-        length = response.headers.get("content-length", "")
+        length = "" if "transfer-encoding" in response.headers else response.headers.get("content-length", "")
         self._missing = int(length) if length.isdecimal() else -1
 
     def take(self) -> bytes:
@@ -62,11 +75,12 @@ class _Reply(Reply):
         return chunk
 
     async def more(self) -> None:
-        self._chunk = await anext(self._chunks, b"")
-        self._missing -= len(self._chunk)
-        # Having read the stated length, read on to the end: the last bytes and `done` must come together.
-        if not self._chunk or (self._missing == 0 and not await anext(self._chunks, b"")):
-            self._ended = True
+        with _as_transport_error():
+            self._chunk = await anext(self._chunks, b"")
+            self._missing -= len(self._chunk)
+            # Having read the stated length, read on to the end: the last bytes and `done` must come together.
+            self._ended = not self._chunk or (self._missing == 0 and not await anext(self._chunks, b""))
+        if self._ended:
             self._idle.put(self._connection)
 
     def abandon(self) -> None:

@@ -1,0 +1,70 @@
+"""What the connections to clients and to servers have in common."""
+
+import asyncio
+from typing import Final, cast
+from weakref import WeakKeyDictionary
+
+_WORTH_A_WRITE: Final = 2**14
+
+
+class _Outbox(list["Wire"]):
+    def flush(self) -> None:
+        wires = self.copy()
+        self.clear()
+        for wire in wires:
+            wire.flush()
+
+
+_outboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, _Outbox] = WeakKeyDictionary()
+
+
+class Wire(asyncio.Protocol):
+    """A connection on which one task waits at a time.
+
+    Small writes go out together at the end of the event loop's turn. A write to a socket evicts the interpreter from
+    the processor's caches, so running all the Python first and all the writes after it saves a fifth of the CPU.
+    """
+
+    __slots__ = ("_loop", "_outbox", "_paused", "_transport", "_unsent", "_waiter")
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._outbox = _outboxes.setdefault(self._loop, _Outbox())
+        self._waiter: asyncio.Future[None] | None = None
+        self._unsent: tuple[bytes, ...] = ()
+        self._paused = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def flush(self) -> None:
+        parts, self._unsent = self._unsent, ()
+        if parts and not self._transport.is_closing():
+            self._transport.writelines(parts)
+
+    def _write(self, before: bytes, body: bytes = b"", after: bytes = b"") -> None:
+        if len(body) >= _WORTH_A_WRITE or self._unsent:
+            self._unsent += tuple(filter(None, (before, body, after)))
+            self.flush()
+        elif whole := before + body + after:
+            self._unsent = (whole,)
+            if not self._outbox:
+                self._loop.call_soon(self._outbox.flush)
+            self._outbox.append(self)
+
+    def _more(self) -> asyncio.Future[None]:
+        """Done at the next `_wake`."""
+        if self._paused:
+            self._paused = False
+            self._transport.resume_reading()
+        self._waiter = waiter = self._loop.create_future()
+        return waiter
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter and not waiter.done():
+            waiter.set_result(None)
+
+    def _pause(self) -> None:
+        self._paused = True
+        self._transport.pause_reading()
