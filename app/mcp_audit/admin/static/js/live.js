@@ -6,6 +6,9 @@ import { get, signedIn } from "./api.js";
 const BEAT = 500;
 const AGEING = 5000;
 
+/** What `load` gives if it did not show what it read. */
+export const AGAIN = Symbol("again");
+
 let [newest, skew] = [null, 0];
 
 /** The recorder's time, which running timers must use: this machine's clock may be wrong. */
@@ -38,7 +41,7 @@ export async function live({ signal, failed }, load, { held = () => false, every
     if (loadedAt && (document.hidden || held() || (seen === newest && performance.now() - loadedAt < AGEING))) continue;
     [seen, loadedAt] = [newest, performance.now()];
     try {
-      await load();
+      if ((await load()) === AGAIN) seen = null;
       failed(null);
     } catch (error) {
       failed(error);

@@ -3,7 +3,6 @@
 import { h } from "../dom.js";
 import { clip } from "../format.js";
 import { members } from "../json.js";
-import { badge } from "./cells.js";
 import { copyButton } from "./copy.js";
 
 const USUAL = {
@@ -12,20 +11,24 @@ const USUAL = {
 };
 const MOST = 100;
 
+const some = (text) => [...members(text)].slice(0, MOST);
+
 function option([name, value]) {
-  const label = clip(["true", "false", "{}"].includes(value) ? String(name) : `${name}: ${value}`, 200);
-  return value === "false" ? h("s.badge.calm", { title: "false" }, label) : badge(label, "busy");
+  if (value === "false") return h("s", { title: "false" }, clip(String(name), 200));
+  return h("span", clip(["true", "{}"].includes(value) ? String(name) : `${name}: ${value}`, 200));
 }
 
 function side(role, name, version, declared) {
-  const offered = new Map([...members(declared)].slice(0, MOST));
-  const row = (key) =>
-    h(offered.has(key) ? "li" : "li.dim", h("span.tick", offered.has(key) ? "✓" : "–"), h("code", clip(String(key), 200)),
-      offered.has(key) ? [...members(offered.get(key))].slice(0, MOST).map(option) : h("span.unseen", "not offered"));
+  const offered = some(declared);
+  const lacking = USUAL[role].filter((usual) => !offered.some(([key]) => key === usual));
   const known = declared !== "null";
+  const program = clip([name, version].filter(Boolean).join(" "), 200);
+  const list = h("ul.capabilities",
+    offered.map(([key, value]) => h("li", h("b", clip(String(key), 200)), some(value).map(option))),
+    lacking.length > 0 && h("li.lacking", `No ${new Intl.ListFormat("en-GB", { type: "disjunction" }).format(lacking)}`));
   return h("section.panel",
-    h("header", h("h2", `${role} capabilities`), h("span.dim.grow", clip([name, version].filter(Boolean).join(" "), 200)), known && copyButton("Copy", () => declared)),
-    known ? h("ul.capabilities", [...new Set([...offered.keys(), ...USUAL[role]])].map(row)) : h("footer", "None were declared in the recorded traffic."));
+    h("header", h("h2", `${role} capabilities`), h("span.dim.grow", program), known && copyButton("Copy", () => declared)),
+    known ? list : h("footer", "None were declared in the recorded traffic."));
 }
 
 export const capabilities = (session) => [

@@ -36,7 +36,8 @@ function tick(timer) {
   return timer;
 }
 
-export const tickTimers = () => document.querySelectorAll("[data-since]").forEach(tick);
+/** Those of a paused list stand still, as their calls may have ended meanwhile. */
+export const tickTimers = () => document.querySelectorAll("[data-since]:not(.paused *)").forEach(tick);
 
 /** How long a call took or, while it is pending, a running timer. */
 export function elapsed(call) {

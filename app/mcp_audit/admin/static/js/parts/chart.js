@@ -11,6 +11,21 @@ function ceiling(value) {
   return unit * [1, 2, 4, 6, 8, 10].find((factor) => factor * unit >= value);
 }
 
+/** A scale gives the values at the top, middle and foot of the chart, and a value's share of its height. */
+function linear(values) {
+  const top = ceiling(Math.max(2, ...values));
+  return { marks: [top, top / 2, 0], share: (value) => value / top };
+}
+
+/** One hung call would flatten every other on a linear scale. */
+export function logarithmic(values) {
+  const powers = values.filter(Boolean).map(Math.log10);
+  const top = Math.ceil(Math.max(1, ...powers));
+  const half = Math.ceil((top - Math.max(-1, Math.min(top - 1, ...powers))) / 2);
+  const share = (value) => Math.max(0, 1 - (top - Math.log10(value)) / (2 * half));
+  return { marks: [top, top - half, top - 2 * half].map((power) => 10 ** power), share };
+}
+
 function bars(values, y) {
   return values.map((value, x) => (value ? `M${x + 0.1} ${HEIGHT}V${Math.min(y(value), HEIGHT - 1)}h.8V${HEIGHT}z` : "")).join("");
 }
@@ -27,7 +42,7 @@ function stepLabel(point, step, alone) {
 }
 
 /** A series is `{label, style, value(point, step)}`. `shape` is "bars" or "line". */
-export function chart({ title, shape, series, format, axis = format, least = 0, open }) {
+export function chart({ title, shape, series, format, axis = format, scaleFor = linear, open }) {
   let [points, step, chosen] = [[], 1, null];
   const [legend, scale, times, cursor] = [h("div.legend"), h("div.scale"), h("div.times"), h("div.cursor")];
   const drawing = svg("svg", { preserveAspectRatio: "none", "aria-hidden": "true" });
@@ -58,11 +73,11 @@ export function chart({ title, shape, series, format, axis = format, least = 0, 
   function update(timeline) {
     [points, step] = [timeline.items, timeline.step_seconds];
     const values = series.map(({ value }) => points.map((point) => value(point, step)));
-    const top = ceiling(Math.max(least, ...values.flat()));
-    const y = (value) => HEIGHT * (1 - value / top);
+    const { marks, share } = scaleFor(values.flat());
+    const y = (value) => HEIGHT * (1 - share(value));
     drawing.setAttribute("viewBox", `0 0 ${points.length} ${HEIGHT}`);
     fill(drawing, series.map(({ style }, index) => svg(`path.${shape}.${style}`, { d: { bars, line }[shape](values[index], y) })).reverse());
-    fill(scale, [axis(top), axis(top / 2), "0"].map((label) => h("span", label)));
+    fill(scale, marks.map((value) => h("span", axis(value))));
     fill(times, points.length > 0 && [0, points.length >> 1, -1].map((index) => h("span", stepLabel(points.at(index), step))));
     choose(chosen);
   }

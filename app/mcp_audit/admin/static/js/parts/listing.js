@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { button, fill, h, redraw } from "../dom.js";
 import { plural } from "../format.js";
-import { live } from "../live.js";
+import { AGAIN, live } from "../live.js";
 import { toolbar } from "./filter.js";
 import { nothingMatches, nothingRecorded } from "./notices.js";
 
@@ -25,11 +25,12 @@ export function listing(view, { noun, rows, controls = [], params = {}, nothing 
     paused = on;
     const state = paused || isReading() ? "Paused" : "Live";
     toggle.dataset.state = state;
+    rows.element.classList.toggle("paused", state === "Paused");
     redraw(toggle, state, () => state);
   }
 
   function resume() {
-    toggle.focus();
+    if (rows.element.contains(document.activeElement)) document.activeElement.blur();
     scrollTo(0, 0);
     pause(false);
   }
@@ -54,6 +55,7 @@ export function listing(view, { noun, rows, controls = [], params = {}, nothing 
   async function newest() {
     const found = await page();
     if (!loaded || !isHeld()) show(found.items, found.next_cursor);
+    else return AGAIN;
   }
 
   rows.element.hidden = true;

@@ -70,7 +70,7 @@ function node(label, text, depth, budget) {
   if (!isContainer(text) || members(text).next().done) return leaf(label, text);
   const open = depth < OPEN_DEPTH && budget.lines > 0;
   const glimpse = h("span.glimpse", readable(clip(text, 160)), text.length > 10000 && ` ${bytes(text.length)}`);
-  const summary = [label, h("span.bracket", text[0] === "{" ? "{}" : "[]"), glimpse];
+  const summary = [label, h("span.bracket", text[0] === "{" ? "{…}" : "[…]"), glimpse];
   return folded("branch", summary, () => (open ? children(text, depth, budget) : children(text, 0, { lines: OPEN_LINES })), open);
 }
 

@@ -14,19 +14,21 @@ const MOST_MARKS = 60;
 const MOST_LOOSE = 300;
 const TICKS = 5;
 
-function markOf(frame, siblings) {
+function markOf(frame, rounds = [], call = null) {
   if (frame.kind === "stderr" || frame.kind === "invalid") return "stderr";
   if (frame.method === "notifications/progress") return "progress";
   if (frame.method === "notifications/cancelled" || (frame.method === "call/end" && frame.status === "cancelled")) return "cancel";
+  if (frame.method === "session/start") return null;
   if (frame.kind === "notif" || frame.kind === "event") return "other";
+  if (call?.waiting === "input" && frame.kind === "resp") return "input";
   // The call's own request after its first is a further round, and the answer before that one asked for it.
-  const rounds = siblings.filter((each) => each.kind === "req" && each.method === siblings[0].method);
   const between = frame.id > rounds[0]?.id && frame.id <= rounds.at(-1).id;
-  return between && frame.kind !== "http" && frame.method === siblings[0].method ? "input" : null;
+  return between && frame.method === call.method ? "input" : null;
 }
 
-function marksOf(frames) {
-  const marks = frames.map((frame) => ({ frame, style: markOf(frame, frames) })).filter(({ style }) => style);
+function marksOf(frames, call) {
+  const rounds = frames.filter((frame) => frame.kind === "req" && frame.method === call?.method);
+  const marks = frames.map((frame) => ({ frame, style: markOf(frame, rounds, call) })).filter(({ style }) => style);
   const every = Math.ceil(marks.length / MOST_MARKS);
   return marks
     .filter(({ style }, index) => index % every === 0 || style === "cancel" || style === "input")
@@ -35,9 +37,9 @@ function marksOf(frames) {
 
 function rowsOf(calls, frames) {
   const byCall = Map.groupBy(frames, (frame) => frame.call_id);
-  const ofCall = (call) => ({ key: call.id, call, start: instant(call.started_at), marks: marksOf(byCall.get(call.id) ?? []) });
+  const ofCall = (call) => ({ key: call.id, call, start: instant(call.started_at), marks: marksOf(byCall.get(call.id) ?? [], call) });
   const ofFrame = (frame) => ({ key: `f${frame.id}`, frame, start: instant(frame.at), marks: marksOf([frame]) });
-  const loose = frames.filter((frame) => frame.kind === "stderr" || (!frame.call_id && markOf(frame, []))).slice(-MOST_LOOSE);
+  const loose = frames.filter((frame) => frame.kind === "stderr" || (!frame.call_id && markOf(frame))).slice(-MOST_LOOSE);
   return [...calls.map(ofCall), ...loose.map(ofFrame)].sort((a, b) => a.start - b.start);
 }
 

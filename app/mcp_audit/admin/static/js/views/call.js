@@ -36,9 +36,25 @@ function summary(view, call) {
       Sent: bytes(call.request_bytes),
       Received: bytes(call.response_bytes),
       "Asked by the server in": callLink(call.parent_id, `call ${call.parent_id}`),
+      "Asked of the client": call.questions.length > 0 && h("span.links", call.questions.map((each) => h("span", callLink(each.id, callName(each)), " ", status(each)))),
       Trace: filterLink("trace", call.trace_id),
     }),
   ];
+}
+
+/** What belongs to the session, but tells the story of this call: the server's stderr, and its questions. */
+async function meanwhile(call, signal) {
+  const end = call.duration_ms === null ? "" : `until:${new Date(instant(call.started_at) + call.duration_ms + 1).toISOString()}`;
+  const during = `session:${call.session_id} since:${call.started_at} ${end}`;
+  const [stderr, asked] = await Promise.all([
+    get("frames", { q: `${during} kind:stderr`, limit: PORTION, preview: PREVIEW, order: "newest" }, signal),
+    get("calls", { q: `${during} dir:s2c`, limit: PORTION }, signal),
+  ]);
+  const frames = new Map([...stderr.items, ...call.frames].map((frame) => [frame.id, frame]));
+  return {
+    frames: [...frames.values()].sort((a, b) => a.id - b.id),
+    questions: asked.items.filter((each) => each.parent_id === call.id).reverse(),
+  };
 }
 
 export function callView(view) {
@@ -52,7 +68,7 @@ export function callView(view) {
     const atEdge = frame.id === call.frames[0].id || frame.id === call.frames.at(-1).id;
     const line = frameSummary(frame, `+${duration(instant(frame.at) - instant(call.started_at))}`);
     const open = chosen || (telling && (atEdge || call.frames.length <= FEW));
-    return folded(`panel.entry.${chosen ? "chosen" : ""}`, line, () => frameBody(frame), open);
+    return folded(`panel.entry.${frame.kind}.${chosen ? "chosen" : ""}`, line, () => frameBody(frame), open);
   }
 
   const drawFrames = keyedChildren(list, (frame) => frame.id, entry);
@@ -67,7 +83,8 @@ export function callView(view) {
 
   async function load() {
     const first = !call;
-    call = await get(`calls/${view.id}`, { preview: PREVIEW }, view.signal);
+    const found = await get(`calls/${view.id}`, { preview: PREVIEW }, view.signal);
+    call = { ...found, ...(await meanwhile(found, view.signal)) };
     draw();
     if (first) list.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
   }

@@ -17,11 +17,11 @@ function accept(server) {
   const path = `baselines/${encodeURIComponent(server)}`;
   const box = dialog(`Accept the tools of ${server}?`);
   box.attempt(async () => {
-    const { changes } = await get(path, {}, box.signal);
+    const { changes, digest } = await get(path, {}, box.signal);
     const intro = changes.length ? `Its latest tools become its baseline, with ${plural(changes.length, "change")}.` : "Its tools match its baseline again. Accepting closes the findings.";
     fill(box.body, h("p", intro), changes.map((change) => [h("h3", clip(change.message, 500)), diff(change.diff)]));
     box.offer("Accept", "primary", async () => {
-      await request(`${path}/accept`, { method: "POST" });
+      await request(`${path}/accept`, { method: "POST", params: { digest } });
       toast(`Accepted the tools of ${server}`);
       go(location.hash);
     });

@@ -6,7 +6,7 @@ import { h, redraw } from "../dom.js";
 import { bytes, clip, compact, count, duration, instant, percent, plural } from "../format.js";
 import { live } from "../live.js";
 import { callName, panel } from "../parts/cells.js";
-import { chart } from "../parts/chart.js";
+import { chart, logarithmic } from "../parts/chart.js";
 import { exportButton } from "../parts/export.js";
 import { shortcuts, toolbar } from "../parts/filter.js";
 import { nothingMatches, nothingRecorded } from "../parts/notices.js";
@@ -58,8 +58,8 @@ function charts(q) {
   const failures = { label: "failed calls", style: "bad", value: (point) => point.errors };
   return [
     chart({ title: "Rate", shape: "bars", series: [rate], format: compact, open: opener() }),
-    chart({ title: "Failures", shape: "bars", series: [failures], format: count, axis: compact, least: 2, open: opener("status:error") }),
-    chart({ title: "Latency", shape: "line", series: ["p50", "p95", "p99"].map(percentile), format: duration, open: opener() }),
+    chart({ title: "Failures", shape: "bars", series: [failures], format: count, axis: compact, open: opener("status:error") }),
+    chart({ title: "Latency", shape: "line", series: ["p50", "p95", "p99"].map(percentile), format: duration, scaleFor: logarithmic, open: opener() }),
   ];
 }
 
@@ -67,6 +67,23 @@ function toolTable(q) {
   const filter = (row) => both(q, term("server", row.server), row.tool ? term("tool", row.tool) : term("method", row.method));
   const key = (row) => JSON.stringify([row.server, row.method, row.tool]);
   return table({ label: "Tools", columns: COLUMNS, key, link: (row) => href("calls", { q: filter(row) }), order: "-calls", most: MOST_TOOLS });
+}
+
+function hangingCalls(q) {
+  const [rows, none] = [callTable("Waiting for an answer"), h("footer", "None right now.")];
+  const all = h("a", { href: href("calls", { q: both(q, HANGING) }) }, "Show all");
+  const element = panel([h("h2.grow", `Waiting for more than ${duration(words.slow_ms)}`), all], rows.element, none);
+  element.hidden = true;
+
+  function update(calls) {
+    // Once shown it keeps its room, or the table below would jump about under the pointer.
+    element.style.minHeight = `${element.offsetHeight}px`;
+    element.hidden &&= !calls.length;
+    [rows.element.hidden, none.hidden] = [!calls.length, calls.length > 0];
+    rows.update(calls);
+  }
+
+  return { element, update };
 }
 
 const remarks = ({ exact, items }) => [
@@ -77,10 +94,8 @@ const remarks = ({ exact, items }) => [
 export function overviewView(view) {
   const { q, signal } = view;
   const [totals, remark, nothing] = [h("div.tiles"), h("span.dim"), h("section.panel", h("footer", "Loading…"))];
-  const [graphs, tools, hanging] = [charts(q), toolTable(q), callTable("Waiting for an answer")];
-  const allHanging = h("a", { href: href("calls", { q: both(q, HANGING) }) }, "Show all");
-  const waiting = panel([h("h2.grow", `Waiting for more than ${duration(words.slow_ms)}`), allHanging], hanging.element);
-  const content = h("div.stack", { hidden: true }, totals, h("div.charts", graphs.map((graph) => graph.element)), waiting,
+  const [graphs, tools, waiting] = [charts(q), toolTable(q), hangingCalls(q)];
+  const content = h("div.stack", { hidden: true }, totals, h("div.charts", graphs.map((graph) => graph.element)), waiting.element,
     panel([h("h2.grow", "Tools and methods"), remark], tools.element));
   toolbar(view, shortcuts(view, ["since", "until"], PERIODS), exportButton(q));
   view.root.append(content, nothing);
@@ -91,12 +106,12 @@ export function overviewView(view) {
       get("timeline", { q }, signal),
       get("calls", { q: both(q, HANGING), limit: MOST_HANGING }, signal),
     ]);
-    [content.hidden, nothing.hidden, waiting.hidden] = [!stats.total.calls, stats.total.calls > 0, !stuck.items.length];
+    [content.hidden, nothing.hidden] = [!stats.total.calls, stats.total.calls > 0];
     redraw(nothing, "empty", () => (q ? nothingMatches("calls") : nothingRecorded()));
     redraw(totals, stats, () => tiles(stats, q));
     redraw(remark, remarks(stats), (text) => text);
     for (const graph of graphs) graph.update(timeline);
-    hanging.update(stuck.items);
+    waiting.update(stuck.items);
     tools.update(stats.items);
   }
 

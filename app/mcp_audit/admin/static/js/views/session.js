@@ -22,7 +22,7 @@ function summary(view, session) {
   const title = [h("h1", h("span.dim", `${id} `), clip(session.client ?? "unnamed client", 200), h("span.dim", " → "), session.server), sessionState(session)];
   const identity = badge(session.verified ? `verified by ${session.identity}` : "not verified", session.verified ? "good" : "plain");
   return [
-    heading(view, title, exportButton(`session:${id}`), replayButton(id), deleteButton(session)),
+    heading(view, title, exportButton(`session:${id}`, id), replayButton(id), deleteButton(session)),
     facts({
       Started: time(session.started_at),
       Length: sessionLength(session),
@@ -58,6 +58,7 @@ export function sessionView(view) {
   const { id, signal, params } = view;
   let [until, cursor, chart] = [params.until, params.cursor, null];
   const [top, pager, sides, middle] = [h("div.stack"), h("span.links"), h("div.sides"), h("div")];
+  const pending = `session:${id} status:pending -method:subscriptions/listen`;
   const page = () => get("calls", { q: `session:${id} ${until ? `until:${until}` : ""}`, limit: CALLS, cursor }, signal);
 
   /** The latest calls or, if the call that the address names is older, those that lead up to it. */
@@ -69,30 +70,35 @@ export function sessionView(view) {
     return page();
   }
 
-  const links = ([shown, earlier, cut]) => [
+  const links = ([shown, earlier, cut, stuck]) => [
+    stuck && h("a.slow", { href: href("calls", { q: pending }) }, "An earlier call is still pending"),
     cut && h("span.slow", `Marks are from ${count(FRAMES * FRAME_PAGES)} frames only`),
     (earlier || until || cursor) && h("span.dim", `${count(shown)} calls shown`),
     earlier && h("a", { href: href(view.path, { until, cursor: earlier }) }, "Earlier"),
     (until || cursor) && h("a", { href: href(view.path) }, "Latest"),
-    h("a", { href: href("frames", { q: `session:${id}` }) }, "All frames"),
+    h("a", { href: href("frames", { q: `session:${id}` }) }, "Frames"),
+    h("a", { href: href("findings", { q: `session:${id}` }) }, "Findings"),
   ];
 
   async function load() {
     const session = await get(`sessions/${id}`, {}, signal);
     const calls = await pageWithCall();
     const frames = await framesAround(view, calls, !until && !cursor);
+    const stuck = calls.next_cursor && (await get("calls", { q: pending, cursor: calls.next_cursor, limit: 1 }, signal)).items.length > 0;
     const first = !chart;
     chart ??= waterfall(instant(session.started_at), params.call);
     if (first) middle.append(panel([h("h2.grow", "Waterfall"), pager], chart.element));
     redraw(top, session, () => summary(view, session));
     redraw(sides, { ...session, calls: 0, errors: 0, last_at: 0 }, capabilities);
-    redraw(pager, [calls.items.length, calls.next_cursor, Boolean(frames.next_cursor)], links);
+    redraw(pager, [calls.items.length, calls.next_cursor, Boolean(frames.next_cursor), stuck], links);
     chart.update(calls.items.toReversed(), frames.items);
     if (first) middle.querySelector(".chosen a")?.focus();
   }
 
   const moving = setInterval(() => chart?.advance(), 250);
   signal.addEventListener("abort", () => clearInterval(moving));
-  view.root.append(top, middle, sides);
-  return live(view, load, { every: 1000, held: () => middle.querySelector("ol:hover") && middle.querySelector("ol").children.length >= CALLS });
+  view.root.append(top, sides, middle);
+  // On a full page each new call pushes every row up, which must not happen under the pointer.
+  const held = () => middle.querySelector("ol:hover")?.children.length >= CALLS;
+  return live(view, load, { every: 1000, held });
 }
