@@ -203,3 +203,25 @@ async def test_the_report_shows_markup_as_text_and_loads_nothing(settings, expor
         await page.locator(".failed > summary").click()
         assert MARKUP in await page.locator(".failed .inside").inner_text()
         assert seen == [report.as_uri()]
+
+
+async def test_odd_traffic_breaks_no_format(any_settings, export):
+    call = b'{"jsonrpc":"2.0","id":%b,"method":"tools/call","params":%b}'
+    odd = [
+        call % (rb'"\ud83d"', rb'{"name":"\ud83d\u0000","arguments":{"\udc00":1e999}}'),
+        call % (b"1e999", b"[1]"),
+        call % (b"null", b'{"name":"deep","arguments":%b}' % (b"[" * 600 + b"1," * 20_000 + b"1" + b"]" * 600)),
+        call % (b"2", b'{"name":"\xff"}'),
+        b"[%b,%b]" % (call % (b"3", b"null"), call % (b"4", b"{}")),
+        b'{"jsonrpc":"2.0","id":1,"result":{},"error":null}',
+        *(b"\xff\x00", b"null", b'"text"', b"[" * 5000, b""),
+    ]
+    with Traffic(any_settings) as traffic:
+        for message in odd:
+            traffic.http(message, target="http://[redacted:0]@[::1]:9/a b?k=[redacted:0]").reply(message)
+            traffic.stdio().from_client(message).from_server(message).from_server(message, kind="stderr").close()
+    texts = {format: await export(any_settings, format) for format in exports.FORMATS}
+    for format in ("jsonl", "jsonrpc", "structured", "otlp"):
+        assert lines(texts[format])
+    assert len({entry["_call"]["id"] for entry in await har_entries(export, any_settings)}) == len(rows(texts["csv"]))
+    assert len(texts["html"]) < 2 * len(texts["jsonl"])

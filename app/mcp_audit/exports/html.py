@@ -133,7 +133,8 @@ def _frame(frame: Frame, call: Call) -> str:
         start, _, headers = frame.head.partition("\n")
         parts.append(f"<details><summary><code>{_safe(start)}</code></summary>{_block(headers)}</details>")
     if content := frame.pretty():
-        parts.append(_block(content))
+        # Indenting deeply nested JSON would make it hundreds of times as long.
+        parts.append(_block(content if len(content) < 8 * len(frame.payload) else as_text(frame)))
     return "".join(parts)
 
 

@@ -8,7 +8,7 @@ from mcp_audit.exports.payloads import MESSAGES, is_whole
 from mcp_audit.protocol.jsontext import mend
 from mcp_audit.protocol.messages import members
 from mcp_audit.protocol.words import FAILURES
-from mcp_audit.store.views import Frame, json_line
+from mcp_audit.store.views import NULL, Frame, json_line
 
 _TYPES = {
     "resources/list": "resource_list",
@@ -43,27 +43,27 @@ def _is_fault(frame: Frame) -> bool:
 
 def _of_message(frame: Frame) -> Event:
     whole, answer = is_whole(frame), frame.kind == "resp"
-    message = _members(frame.payload) if whole else {}
-    if answer and (bytes(message.get("error", b"null")) != b"null" if whole else frame.status == "rpc_error"):
-        return _error(frame, message.get("error", frame.payload))
+    if answer:
+        error = _member(frame.payload, "error", NULL) if whole else frame.payload
+        if error != NULL if whole else frame.status == "rpc_error":
+            return _error(frame, error)
     name = "result" if answer else "params"
-    body = message.get(name, _NOTHING) if whole else frame.payload
+    body = _member(frame.payload, name, _NOTHING) if whole else frame.payload
     if frame.method != "tools/call":
         kind = _TYPES.get(frame.method or "", "server_response" if answer else "server_request")
         return kind, {"method": frame.method, name: body}
     if answer:
         return "tool_result", {"toolName": frame.tool, "result": body}
-    return "tool_call", {"toolName": frame.tool, "params": _members(body).get("arguments", _NOTHING) if whole else body}
+    return "tool_call", {"toolName": frame.tool, "params": _member(body, "arguments", _NOTHING) if whole else body}
 
 
 def _error(frame: Frame, error: object) -> Event:
     return "error", {"method": frame.method, "toolName": frame.tool, "error": error}
 
 
-def _members(raw: Raw) -> dict[str, Raw]:
-    """As they were sent. Mending keeps every offset, so each member can be taken from the text before it."""
+def _member(raw: Raw, name: str, default: Raw) -> Raw:
+    """As it was sent. Mending keeps every offset, so the member can be taken from the text before it."""
     text = bytes(raw)
-    found = members(mended := mend(text))
-    if mended == text:
-        return found
-    return {name: Raw(text[mended.index(value) :][: len(value)]) for name, value in found.items()}
+    if (value := members(mended := mend(text)).get(name)) is None:
+        return default
+    return value if mended == text else Raw(text[mended.index(value) :][: len(value)])
