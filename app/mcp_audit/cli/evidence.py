@@ -1,0 +1,255 @@
+"""`verify`, `checkpoint`, `erase`, `prune` and `backup`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import click
+
+from mcp_audit import text, times
+from mcp_audit.cli.confirm import confirm, yes_option
+from mcp_audit.cli.options import TAKES_FILTER, filter_argument, with_settings
+from mcp_audit.cli.output import moment, on_record, print_json
+from mcp_audit.errors import AuditError
+from mcp_audit.files import replacing
+
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    from mcp_audit.evidence.erasure import Erased
+    from mcp_audit.evidence.report import Report, Trust
+    from mcp_audit.evidence.retention import Limits
+    from mcp_audit.record import Record
+    from mcp_audit.settings import Settings
+
+Paths = tuple[Path, ...]
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_dry_run = click.option("--dry-run", is_flag=True, help="Only say what would go.")
+
+
+@click.command()
+@click.option("--checkpoint", "checkpoints", type=_FILE, multiple=True, help="Heads that the chain must pass through.")
+@click.option("--public-key", "key_files", type=_FILE, multiple=True, help="Trust no keys but those in this file.")
+@click.option("--proof", type=_FILE, help="Verify this exported session, and not the record.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
+@with_settings
+def verify(settings: Settings, checkpoints: Paths, key_files: Paths, proof: Path | None, as_json: bool) -> None:
+    """Check that the record is unaltered.
+
+    Names the first bad entry and exits 1 if a frame, call or session was changed, removed, inserted or reordered.
+    Keep a checkpoint elsewhere to also detect a cut tail or a wholesale rewrite.
+    """
+    from mcp_audit.evidence import keys, offline, verification
+    from mcp_audit.evidence.report import Trust
+
+    trust = Trust(keys.read_public_keys(key_files), keys.read_checkpoints(checkpoints), verification.own_key(settings))
+    report = offline.verify_proof(proof, trust) if proof else _verify_record(settings, trust)
+    if as_json:
+        print_json([report])
+    else:
+        _print_report(report, "proof" if proof else "record")
+    sys.exit(0 if report.ok else 1)
+
+
+def _verify_record(settings: Settings, trust: Trust) -> Report:
+    from mcp_audit.cli.progress import progress_bar
+    from mcp_audit.evidence import verification
+
+    async def run(record: Record) -> Report:
+        with progress_bar("Verifying") as show:
+            return await verification.verify(record, trust, show)
+
+    return on_record(_existing(settings), run)
+
+
+def _print_report(report: Report, noun: str) -> None:
+    from mcp_audit.evidence.removal import Removal, counted
+
+    if not report.ok:
+        click.secho(f"The {noun} does not verify: {counted(report.fault_count, 'fault')}.", fg="red", bold=True)
+        for number, fault in enumerate(report.faults):
+            click.echo(f"  {'Then: ' if number else 'First:'} {text.printable(fault.problem)}")
+        if unlisted := report.fault_count - len(report.faults):
+            click.echo(f"  And {unlisted:,} more.")
+    elif not report.nodes:
+        click.echo("The record is empty: there is nothing to verify.")
+    else:
+        whole = Removal(report.sessions, report.calls, report.frames)
+        click.secho(f"The {noun} verifies: {whole}, last signed {moment(report.signed_at)} UTC.", fg="green")
+        if report.erased or report.removed:
+            click.echo(f"Accounted for: {counted(report.erased, 'frame')} erased, {report.removed:,} removed.")
+        if report.checkpoints:
+            click.echo(f"The chain passes through {counted(report.checkpoints, 'checkpoint')}.")
+    for warning in report.warnings:
+        click.secho(text.printable(warning), fg="yellow", err=True)
+
+
+@click.command()
+@click.option("--public-key", is_flag=True, help="Print the nodes' public keys instead, as PEM.")
+@click.option("--session", metavar="ID", help="Export this session instead, with what verifies it offline.")
+@click.option("--checkpoint", "checkpoints", type=_FILE, multiple=True, help="With --session: reach these heads.")
+@click.option("--output", "-o", metavar="FILE", default="-", help="Write to this file. [default: standard output]")
+@with_settings
+def checkpoint(settings: Settings, public_key: bool, session: str | None, checkpoints: Paths, output: str) -> None:
+    """Print the signed head of the chain, one line for each node.
+
+    Keep it where those who can change the record cannot, and give it to verify --checkpoint.
+    """
+    from mcp_audit.evidence import keys, proof, verification
+    from mcp_audit.store.views import json_line
+
+    if (public_key and session is not None) or (checkpoints and session is None):
+        raise click.UsageError("Give --public-key alone, and --checkpoint only with --session.")
+
+    async def run(record: Record) -> None:
+        with _destination(settings, output) as file:
+            if session is not None:
+                async for piece in await proof.write(record, session, keys.read_checkpoints(checkpoints)):
+                    file.write(piece)
+                return
+            for head in await verification.checkpoint(record):
+                file.write(keys.pem(head.public_key).encode() if public_key else json_line(head))
+
+    on_record(_existing(settings), run)
+
+
+@click.command(context_settings=TAKES_FILTER)
+@filter_argument
+@click.option("--reason", help="Kept in the chain: a ticket's number, say, and nothing personal.")
+@_dry_run
+@yes_option
+@with_settings
+def erase(settings: Settings, query: str, reason: str | None, dry_run: bool, yes: bool) -> None:
+    """Remove matching payloads for good.
+
+    A matching call loses its request, its answer, their headers and whatever was derived from them. Who called which
+    tool, when and with what status stays, and the chain still verifies.
+    """
+    from mcp_audit.evidence import erasure
+
+    async def run(record: Record) -> None:
+        job = erasure.Erasure(record, query, reason=reason)
+        if not (found := await job.count()).frames:
+            finished = not dry_run and await erasure.scrub(record)
+            click.echo("Nothing matches." + " An interrupted erasure has been finished." * finished)
+        elif _agreed("erase", str(found), dry_run, yes):
+            _print_erased(await job.run(), settings, shared_database=record.database.path is None)
+
+    on_record(_existing(settings), run)
+
+
+def _print_erased(erased: Erased, settings: Settings, shared_database: bool) -> None:
+    from mcp_audit.evidence.removal import counted
+
+    click.echo(f"Erased {erased}.")
+    if erased.pending:
+        click.echo(f"Still pending: {counted(erased.pending, 'call')}. Erase their answers once they have come.")
+    if erased.shared:
+        click.echo(
+            f"Kept for frames outside the filter, which carried the same bytes: {counted(erased.shared, 'payload')}."
+        )
+    click.echo("Kept: times, sizes, statuses, ids, and the names of servers, callers, methods and tools.")
+    logs = f"log files such as {settings.log.file}" if settings.log.file else "log files"
+    more = ", PostgreSQL's write-ahead log and standbys, the journals of nodes that are down" * shared_database
+    click.echo(f"Beyond reach: {logs}, exports, backups, traces sent elsewhere, disk snapshots{more}.")
+
+
+@click.command()
+@click.option("--older-than", metavar="AGE|DATE", help="Remove what is older, such as 30d or 2026-03-01.")
+@click.option("--max-size", metavar="SIZE", help="Remove the oldest until the rest fits, such as 5GB.")
+@click.option("--payloads-only", is_flag=True, help="Apply the limits to payloads, and keep calls and frames.")
+@click.option("--session", metavar="ID", help="Remove this session instead.")
+@_dry_run
+@yes_option
+@with_settings
+def prune(
+    settings: Settings,
+    older_than: str | None,
+    max_size: str | None,
+    payloads_only: bool,
+    session: str | None,
+    dry_run: bool,
+    yes: bool,
+) -> None:
+    """Remove old traffic.
+
+    Without a limit, applies the retention settings. The chain records what went, and still verifies.
+    """
+    from mcp_audit.evidence import delete_session, pruning, retention, space
+
+    if session is not None and (older_than is not None or max_size is not None or payloads_only):
+        raise click.UsageError("Give --session alone. To keep its calls without payloads, use: erase session:ID")
+
+    async def remove_session(record: Record) -> None:
+        if _agreed("remove", str(await delete_session(record, session or "", dry_run=True)), dry_run, yes):
+            click.echo(f"Removed {await delete_session(record, session or '')}.")
+
+    async def remove_old(record: Record) -> None:
+        limits = _limits(settings, older_than, max_size, payloads_only)
+        if not (found := await retention.count(record, limits)):
+            click.echo("Nothing to remove.")
+        elif _agreed("remove", "about " * (limits.size is not None) + str(found), dry_run, yes):
+            click.echo(f"Removed {await retention.apply(record, limits, pruning.user())}.")
+            await space.compact(record.database)
+
+    on_record(_existing(settings), remove_old if session is None else remove_session)
+
+
+def _limits(settings: Settings, older_than: str | None, max_size: str | None, payloads_only: bool) -> Limits:
+    from mcp_audit.evidence.retention import Limits
+    from mcp_audit.settings.values import parse_size
+
+    if older_than is None and max_size is None:
+        if payloads_only or (limits := Limits.of(settings.retention)) == Limits():
+            raise AuditError("Say what to remove, with --older-than, --max-size or --session.")
+        return limits
+    before = None if older_than is None else times.parse_period(older_than, times.now())[0] - 1
+    if before is not None and before > times.now():
+        raise AuditError(f"{older_than!r} is still to come. Give a date in the past, or an age such as 30d.")
+    size = None if max_size is None else parse_size(max_size)
+    return Limits(payloads_before=before, payloads_size=size) if payloads_only else Limits(before, size)
+
+
+@click.command()
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
+@with_settings
+def backup(settings: Settings, path: Path, overwrite: bool) -> None:
+    """Copy a live SQLite record.
+
+    The copy is of one moment. Read or verify it with --db PATH.
+    """
+    from mcp_audit.evidence.backup import backup as copy
+
+    on_record(_existing(settings), lambda record: copy(record.database, path, overwrite))
+    click.echo(f"Wrote {path} ({text.size(path.stat().st_size)}).")
+
+
+def _agreed(verb: str, what: str, dry_run: bool, yes: bool) -> bool:
+    if dry_run or not yes:
+        click.echo(f"This would {verb} {what}.")
+    if not dry_run:
+        confirm("That cannot be undone. Go ahead?", yes)
+    return not dry_run
+
+
+def _destination(settings: Settings, output: str) -> AbstractContextManager[IO[bytes]]:
+    from mcp_audit.exports.destination import destination
+
+    return nullcontext(sys.stdout.buffer) if output == "-" else replacing(destination(settings, output))
+
+
+def _existing(settings: Settings) -> Settings:
+    """A misspelt path must not become a new, empty record that verifies and has nothing to erase."""
+    from mcp_audit.capture import reader
+    from mcp_audit.settings import state
+
+    place = state.database(settings)
+    absent = settings.db and isinstance(place, Path) and not place.exists()
+    if absent and not reader.runs(state.journal_folder(settings)):
+        raise AuditError(f"There is no record at {place}. Check --db.")
+    return settings

@@ -1,0 +1,105 @@
+"""The frames in which the record accounts for changes to itself."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, and_, func, or_, select
+
+from mcp_audit import times
+from mcp_audit.evidence.seal import ERASED
+from mcp_audit.indexer.batch import Batch
+from mcp_audit.store import sql
+from mcp_audit.store.rows import FrameRow
+from mcp_audit.store.schema import frames, marks
+
+ERASE, PRUNE, DELETE, ALTERED = "record/erase", "record/prune", "record/delete", "record/altered"
+TOPICS = ERASE, PRUNE, DELETE, ALTERED
+SESSION_AMENDED = "session/amended"
+"""Vouches anew for the row of a session that an erasure or a removal has touched."""
+BOOKKEEPING = (*TOPICS, SESSION_AMENDED)
+
+# Whatever comes from a journal has a run, so neither a client nor a server can pass a frame off as an entry.
+_OURS = and_(frames.c.kind == "event", frames.c.run_id.is_(None))
+IS_ENTRY = and_(_OURS, frames.c.session_id.is_(None), frames.c.method.in_(TOPICS))
+IS_BOOKKEEPING = and_(_OURS, frames.c.method.in_(BOOKKEEPING))
+FLAGS = func.substr(frames.c.seal, 1, 1, type_=frames.c.seal.type)
+IS_ERASABLE = and_(
+    or_(frames.c.seal.is_(None), bytes([ERASED]) > FLAGS),
+    or_(frames.c.kind != "event", frames.c.session_id.is_not(None)),
+    ~IS_BOOKKEEPING,
+)
+
+
+class Start(Struct):
+    """Where the chains begin, now that their oldest links are pruned."""
+
+    after: int = 0
+    """No frame up to this id is left."""
+    hashes: dict[int, tuple[int, str]] = {}
+    """For each node, the last frame of the last link that was dropped, and the chain's hash after it."""
+
+
+class Entry(Struct, omit_defaults=True):
+    by: str
+    reason: str | None = None
+    filter_keys: list[str] = []
+    """What the filter asked about. Its values are not kept: they may be the very text that was erased."""
+    session: str | None = None
+    before: datetime | None = None
+    frames: list[tuple[int, int]] = []
+    """The ids of the frames, as first and last of each stretch."""
+    start: Start | None = None
+
+    def names(self, frame_id: int) -> bool:
+        place = bisect_right(self.frames, (frame_id, 2**63))
+        return place > 0 and frame_id <= self.frames[place - 1][1]
+
+
+def stretches(ids: Iterable[int]) -> list[tuple[int, int]]:
+    found: list[tuple[int, int]] = []
+    for number in sorted(ids):
+        if found and found[-1][1] == number - 1:
+            found[-1] = found[-1][0], number
+        else:
+            found.append((number, number))
+    return found
+
+
+def is_entry(frame: FrameRow) -> bool:
+    return frame.kind == "event" and frame.run_id is None and frame.session_id is None and frame.method in TOPICS
+
+
+def load(connection: Connection, ids: Collection[int]) -> dict[int, tuple[str, Entry]]:
+    """Those of the frames that are entries, each with its topic. They are verified in their turn, like any frame."""
+    found = {}
+    query = select(*frames.c["id", "method", "payload"]).where(sql.among(connection, frames.c.id, ids), IS_ENTRY)
+    for frame_id, topic, payload in connection.execute(query).all() if ids else ():
+        with suppress(msgspec.DecodeError, TypeError):
+            found[frame_id] = topic, msgspec.json.decode(payload, type=Entry)
+    return found
+
+
+def start(connection: Connection) -> Start:
+    """The newest pruning states it for every node."""
+    newest = mark(connection, "last_prune")
+    entry = load(connection, [newest] if newest else []).get(newest)
+    return (entry and entry[1].start) or Start()
+
+
+def report_altered(batch: Batch, findings: list[str]) -> None:
+    """Put on record what is about to be overwritten or removed, so that `verify` still finds it."""
+    if findings:
+        batch.add_event(times.now(), ALTERED, Entry("mcp-audit", " ".join(findings[:5])))
+
+
+def mark(connection: Connection, name: str) -> int:
+    value = connection.scalar(select(marks.c.value).where(marks.c.name == name))
+    return value if isinstance(value, int) else 0
+
+
+def set_mark(connection: Connection, name: str, value: int) -> None:
+    sql.upsert(connection, marks, [(name, value)])

@@ -1,0 +1,130 @@
+"""What is hashed, and how. A change here or in the rows' columns makes every existing record fail to verify.
+
+A frame's *content* is a salted digest of all that erasure may take. Its *leaf* is a digest of that and the rest.
+A *link* holds the digest of consecutive leaves, and each node's links are chained.
+
+`frames.seal` is the marks (a byte of flags, then the digests of the rows that the frame vouches for), the salt or,
+once that is erased, the content, and the first bytes of the leaf, which serve only to tell which frame was changed.
+"""
+
+from hashlib import sha256
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from mcp_audit.store.rows import CallRow, FrameRow, SessionRow
+
+OPENS = 1
+"""The first frame of a call. Its content covers the call's subject."""
+ENDS = 2
+"""The frame that ends a call. Its content covers the call's error, and its leaf the rest of the row."""
+SESSION = 4
+"""The marks hold the digest of the session's row as it then was."""
+PENDING = 8
+"""Likewise for a call that had not ended."""
+ERASED = 128
+
+SALT, TAG, ROW, HASH = 16, 4, 16, 32
+"""Lengths in bytes."""
+LINK_FRAMES = 256
+GENESIS = bytes(HASH)
+
+_FIXED = FrameRow.__struct_fields__.index("blob_id")
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Link(Struct, gc=False):
+    first_frame: int
+    frames: int
+    node_id: int
+    at: int
+    """The time of its latest frame."""
+    digest: bytes
+    signed: bytes | None = None
+    """Now and then, the chain's hash after this link and a signature of it."""
+    amended: bytes | None = None
+
+    @property
+    def last_frame(self) -> int:
+        return self.first_frame + self.frames - 1
+
+    @property
+    def ids(self) -> range:
+        return range(self.first_frame, self.first_frame + self.frames)
+
+    def after(self, previous: bytes) -> bytes:
+        """The chain's hash once this link is added."""
+        return sha256(_encode((previous, self.node_id, self.first_frame, self.frames, self.at, self.digest))).digest()
+
+
+class MismatchError(Exception):
+    """Its text goes on from the name of a frame."""
+
+
+def link_digest(leaves: list[bytes]) -> bytes:
+    return sha256(b"".join(leaves)).digest()
+
+
+def content(frame: FrameRow, flags: int, salt: bytes, blob: bytes | None, call: CallRow | None) -> bytes:
+    """`blob` is the SHA-256 of the frame's blob."""
+    subject = call.subject if call and flags & OPENS else None
+    error = call.error if call and flags & ENDS else None
+    return sha256(_encode((salt, frame.head, frame.payload, frame.blob_at, blob, subject, error))).digest()
+
+
+def leaf(frame: FrameRow, marks: bytes, digest: bytes, call: CallRow | None) -> bytes:
+    row = None
+    if call and marks[0] & ENDS:
+        row = astuple(call if call.subject is None and call.error is None else replace(call, subject=None, error=None))
+    return sha256(_encode((astuple(frame)[:_FIXED], marks, digest, row))).digest()
+
+
+def row_digest(row: SessionRow | CallRow) -> bytes:
+    return sha256(_encode(astuple(replace(row, subject=None) if isinstance(row, CallRow) else row))).digest()[:ROW]
+
+
+def vouched(seal: bytes, flag: int) -> bytes:
+    """The row digest that a seal holds under SESSION or PENDING."""
+    start = 1 + ROW * bool(flag == PENDING and seal[0] & SESSION)
+    return seal[start : start + ROW]
+
+
+def check(frame: FrameRow, blob: bytes | None, call: CallRow | None) -> bytes:
+    """The leaf of a stored frame."""
+    seal = frame.seal
+    if not isinstance(seal, bytes) or len(seal) < 1 + SALT + TAG:
+        raise MismatchError("has lost its seal")
+    flags = seal[0]
+    if call is None and flags & (OPENS | ENDS | PENDING):
+        raise MismatchError(f"belongs to call {frame.call_id}, whose row is missing")
+    if blob is None and frame.blob_id is not None:
+        raise MismatchError(f"has its payload in blob {frame.blob_id}, which was changed or removed")
+    if not flags & ERASED:
+        digest = content(frame, flags, seal[-SALT - TAG : -TAG], blob, call)
+        found = leaf(frame, seal[: -SALT - TAG], digest, call)
+    elif frame.blob_id is None and content(frame, flags, b"", None, call) == _NOTHING:
+        found = leaf(frame, bytes([flags ^ ERASED]) + seal[1 : -HASH - TAG], seal[-HASH - TAG : -TAG], call)
+    else:
+        raise MismatchError("was erased, yet it or its call holds text")
+    if found[:TAG] != seal[-TAG:]:
+        raise MismatchError(
+            f"or the row of call {frame.call_id} was changed" if flags & (OPENS | ENDS) else "was changed"
+        )
+    return found
+
+
+def erased(frame: FrameRow, blob: bytes | None, call: CallRow | None) -> FrameRow:
+    """The frame without its content. The salt goes too, so that no guess can be tried against the digest."""
+    seal, kept = frame.seal, bytes([ERASED])
+    if isinstance(seal, bytes) and len(seal) >= 1 + SALT + TAG:
+        digest = content(frame, seal[0], seal[-SALT - TAG : -TAG], blob, call)
+        kept = bytes([seal[0] | ERASED]) + seal[1 : -SALT - TAG] + digest + seal[-TAG:]
+    return replace(frame, blob_id=None, blob_at=None, seal=kept, head=None, payload=None)
+
+
+def flags_of(frame: FrameRow) -> int:
+    return frame.seal[0] if frame.seal and isinstance(frame.seal, bytes) else 0
+
+
+_NOTHING = content(FrameRow(0, 0, None, None, None, 0, None, "event"), 0, b"", None, None)

@@ -1,0 +1,61 @@
+"""Rows that still change, sessions and pending calls, are vouched for by the newest of their frames."""
+
+from collections.abc import Collection
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Connection, Select, select
+
+from mcp_audit.evidence import seal
+from mcp_audit.evidence.entries import FLAGS
+from mcp_audit.store import sql
+from mcp_audit.store.rows import CallRow, SessionRow
+from mcp_audit.store.schema import calls, frames, sessions
+from mcp_audit.store.sql import Condition
+
+
+class Fault(Struct, frozen=True, order=True):
+    frame: int
+    """The first frame that it concerns; 0 if there is none."""
+    problem: str
+
+
+def flagged(flag: int) -> Condition:
+    return FLAGS.in_([bytes([low | high]) for low in range(16) if low & flag for high in (0, seal.ERASED)])
+
+
+def _newest(owner: Condition, flag: int) -> Select[Any]:
+    return select(frames.c.id).where(owner, flagged(flag)).order_by(frames.c.id.desc()).limit(1)
+
+
+def session_faults(connection: Connection, which: Condition) -> dict[Any, Fault]:
+    voucher = _newest(frames.c.session_id == sessions.c.id, seal.SESSION)
+    found = _with_vouchers(connection, sessions, which, voucher)
+    return _faults("session", seal.SESSION, [(at, held, SessionRow(*row)) for at, held, *row in found])
+
+
+def pending_faults(connection: Connection, which: Condition) -> dict[Any, Fault]:
+    voucher = _newest(frames.c.call_id == calls.c.id, seal.PENDING | seal.ENDS)
+    found = _with_vouchers(connection, calls, which, voucher)
+    return _faults("call", seal.PENDING, [(at, held, CallRow(*row)) for at, held, *row in found])
+
+
+def _with_vouchers(connection: Connection, table: Any, which: Condition, voucher: Select[Any]) -> Any:
+    frame = frames.alias()
+    source = table.outerjoin(frame, frame.c.id == voucher.correlate(table).scalar_subquery())
+    return connection.execute(select(frame.c.id, frame.c.seal, table).select_from(source).where(which)).all()
+
+
+def _faults(noun: str, flag: int, rows: list[tuple[int | None, bytes, SessionRow | CallRow]]) -> dict[Any, Fault]:
+    """By the id of the row."""
+    return {
+        row.id: Fault(at, f"The row of {noun} {row.id} is not as frame {at} sealed it.")
+        if at
+        else Fault(0, f"No frame vouches for the row of {noun} {row.id}.")
+        for at, held, row in rows
+        if not at or seal.vouched(held, flag) != seal.row_digest(row)
+    }
+
+
+def altered_sessions(connection: Connection, ids: Collection[str]) -> list[str]:
+    return [fault.problem for fault in session_faults(connection, sql.among(connection, sessions.c.id, ids)).values()]
