@@ -10,7 +10,7 @@ from mcp_audit.checks.definitions import INSTRUCTIONS, Definition, define
 from mcp_audit.checks.drift import Standing
 from mcp_audit.errors import AuditError
 from mcp_audit.protocol import difference
-from mcp_audit.protocol.jsontext import UNREADABLE, mend
+from mcp_audit.protocol.jsontext import UNREADABLE
 from mcp_audit.protocol.messages import members
 
 Definitions = dict[str, Definition]
@@ -35,7 +35,10 @@ def dump(standings: dict[str, Standing]) -> bytes:
     servers = {name: _server(name, standing) for name, standing in standings.items() if standing.set_at}
     if not servers:
         raise AuditError("No complete tool list is on record. Record a client that lists the tools, then try again.")
-    return msgspec.json.format(mend(msgspec.json.encode(_File(servers))), indent=2) + b"\n"
+    try:
+        return msgspec.json.format(msgspec.json.encode(_File(servers)), indent=2) + b"\n"
+    except UNREADABLE:
+        raise AuditError("A tool's definition is nested too deeply to be written. Name another server.") from None
 
 
 def _server(server: str, standing: Standing) -> _Server:

@@ -118,8 +118,8 @@ class Drift:
         old, seen = standing.accepted.get(name), listing.seen
         found, (before, after) = definitions.drift(name, old, new), definitions.sides(old, new)
         row = FindingRow(0, seen.session.server, "drift", found.rule, "server", found.tool, found.message)
-        row.before, row.before_frame_id = before, old and old.frame_id
-        row.after, row.after_frame_id = after, new and new.frame_id
+        row.before, row.before_frame_id = before, old.frame_id if old else None
+        row.after, row.after_frame_id = after, new.frame_id if new else None
         self._ledger.drift(seen, row, standing.generation, after)
 
 

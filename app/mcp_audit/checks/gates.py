@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, and_, exists, func, or_, select
+from sqlalchemy import Connection, and_, case, exists, false, func, or_, select
 
 from mcp_audit import filters, text, times
 from mcp_audit.checks import baseline_file, pinned
+from mcp_audit.checks.baselines import standings
 from mcp_audit.checks.problems import MOST_PROBLEMS, Gate, Problem, Report
 from mcp_audit.checks.queries import all_rows, findings
 from mcp_audit.checks.views import Kind
 from mcp_audit.filters import Filter
 from mcp_audit.protocol.words import FAILURES
 from mcp_audit.store import sql
-from mcp_audit.store.conditions import negated_if
 from mcp_audit.store.queries import Queries
 from mcp_audit.store.schema import calls, frames, sessions
 from mcp_audit.store.selection import Selection
@@ -50,7 +50,9 @@ async def check(record: Queries, query: str, demands: Demands) -> Report:
             notes = await run.unjudged(set(servers))
         gates += await run.limits()
     passed = not any(gate.problems for gate in gates)
-    return Report(passed, query, sum(servers.values()), gates, notes, demands.baseline and demands.baseline.as_posix())
+    return Report(
+        passed, query, sum(servers.values()), gates, notes, demands.baseline.as_posix() if demands.baseline else None
+    )
 
 
 def _nothing(query: str) -> Problem:
@@ -95,7 +97,9 @@ class _Run:
             gates.append(Gate("max-duration", slow))
         if demands.expect_tools:
             absent = [
-                tool for tool in demands.expect_tools if not await self._record.count_calls(self._and(f"tool:{tool}"))
+                tool
+                for tool in demands.expect_tools
+                if not await self._record.count_calls(self._and(f"tool:{tool} -status:denied"))
             ]
             gates.append(
                 Gate("expect-tool", [Problem("expect-tool", f"{tool} was never called.", tool=tool) for tool in absent])
@@ -107,8 +111,15 @@ class _Run:
         return gates
 
     async def unjudged(self, servers: set[str]) -> list[str]:
-        listed = {row.server for row in await self._read(pinned.distinct_listings, self.lists) if row.pages}
-        return [f"Drift of {server} is unknown: no complete tool list matches." for server in sorted(servers - listed)]
+        """Where the drift gate had nothing to compare."""
+        latest = {row.server: row for row in await self._read(pinned.distinct_listings, self.lists) if row.pages}
+        known, notes = await self._read(standings), []
+        for server in sorted(servers):
+            if server not in latest or server not in known:
+                notes.append(f"Drift of {server} is unknown: no complete tool list matches.")
+            elif latest[server].started_at <= (known[server].set_at or 0):
+                notes.append(f"{server} got its baseline from this traffic. To compare runs, use --baseline FILE.")
+        return notes
 
     def _and(self, terms: str) -> Filter:
         return Filter(self._query.terms + filters.parse(terms).terms)
@@ -150,17 +161,18 @@ def _examples(connection: Connection, table: Any, groups: dict[Any, tuple[int, i
 
 
 def _fell_back() -> Condition:
-    """A handshake that failed only so that the client would try another era or transport, or sign in, as it then did."""
+    """A handshake that failed, and that succeeded next in another era, on another transport or once signed in."""
     later = calls.alias()
     succeeded = exists().where(
         later.c.server == calls.c.server,
         later.c.started_at.between(calls.c.started_at, calls.c.started_at + _FALLBACK),
         later.c.method.in_(("initialize", "server/discover")),
+        later.c.tool.is_(None),
         later.c.status == "ok",
     )
     refused = and_(calls.c.method == "initialize", calls.c.http_status.in_((400, 401, 404, 405)))
     attempt = and_(calls.c.status != "ok", or_(calls.c.method == "server/discover", refused))
-    return ~negated_if(True, and_(attempt, succeeded))
+    return case((attempt, succeeded), else_=false())
 
 
 def _call_problem(rule: str, call: Any, count: int) -> Problem:

@@ -93,7 +93,7 @@ class Lists:
     def _page(self, frame_id: int) -> Page | None:
         if frame_id not in self._by_frame:
             message = self._history.message(frame_id)
-            self._by_frame[frame_id] = message and self._pages.read(message)
+            self._by_frame[frame_id] = self._pages.read(message) if message else None
         return self._by_frame[frame_id]
 
 

@@ -15,7 +15,7 @@ from mcp_audit.checks.problems import Problem
 from mcp_audit.filters import Filter
 from mcp_audit.store.conditions import Conditions
 from mcp_audit.store.projection import FRAME_SOURCE
-from mcp_audit.store.schema import frames
+from mcp_audit.store.schema import frames, sessions
 from mcp_audit.store.schema.checks import listings
 
 
@@ -29,9 +29,7 @@ def distinct_listings(connection: Connection, scope: Filter) -> list[Any]:
         .group_by(*listings.c["server", "audience", "revision", "digest"], listings.c.pages.is_(None))
         .correlate(None)
     )
-    rows = select(listings, *frames.c["method", "call_id", "session_id"]).join(
-        frames, frames.c.id == listings.c.frame_id
-    )
+    rows = select(listings, *frames.c["method", "call_id", "session_id"], sessions.c.started_at).select_from(source)
     return list(connection.execute(rows.where(listings.c.frame_id.in_(latest)).order_by(listings.c.frame_id)))
 
 
@@ -40,7 +38,7 @@ def compare(connection: Connection, scope: Filter, pinned: dict[str, Definitions
     by_server = defaultdict[str, list[Any]](list)
     for row in distinct_listings(connection, scope):
         by_server[row.server].append(row)
-    problems = []
+    problems: list[Problem] = []
     for server in sorted(called):
         if server in pinned:
             problems += _server(connection, server, by_server[server], pinned[server])

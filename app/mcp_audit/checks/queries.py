@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Select, and_, func, select, true
+from sqlalchemy import Connection, Executable, and_, func, select, true
 
 from mcp_audit import times
 from mcp_audit.checks import definitions
@@ -120,5 +120,5 @@ def _view(row: Any, count: int, first: Any, last: Any) -> Finding:
     )
 
 
-def all_rows(connection: Connection, query: Select[Any]) -> Sequence[Any]:
+def all_rows(connection: Connection, query: Executable) -> Sequence[Any]:
     return connection.execute(query).all()

@@ -28,7 +28,7 @@ class Shelf(Generic[T]):
         """A key that is not there yet gets an empty value."""
         if missing := [key for key in keys if key not in self._values]:
             key_column, _ = self._table.columns
-            stored = dict(
+            stored: dict[str, bytes] = dict(
                 connection.execute(select(self._table).where(sql.among(connection, key_column, missing))).all()
             )
             for key in missing:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _GATES = ("error", "invalid", "protocol", "pending", "drift")
 _FORMATS = ("text", "junit", "sarif", "json")
+_ENDINGS = {".xml": "junit", ".sarif": "sarif", ".json": "json"}
 _FILE = click.Path(path_type=Path, readable=False)
 
 
@@ -52,8 +53,10 @@ def _tools(option: str, values: tuple[str, ...]) -> list[str]:
 )
 @click.option("--forbid-tool", metavar="NAME", multiple=True, help="Fail if this tool is called. Takes * and commas.")
 @click.option("--baseline", "pinned", metavar="FILE", type=_FILE, help="Judge drift by a file from `baseline -o`.")
-@click.option("--format", "form", type=click.Choice(_FORMATS, case_sensitive=False), help="[default: text]")
-@click.option("--output", metavar="FILE", type=_FILE, help="Write the report here, and print the text. Short: -o.")
+@click.option(
+    "--format", "form", type=click.Choice(_FORMATS, case_sensitive=False), help="[default: by FILE's ending, else text]"
+)
+@click.option("-o", "--output", metavar="FILE", type=_FILE, help="Write the report here, and print it as text too.")
 @with_settings
 def check(
     settings: "Settings",
@@ -75,9 +78,14 @@ def check(
         _gates(fail_on), limit, _tools("--expect-tool", expect_tool), _tools("--forbid-tool", forbid_tool), pinned
     )
     report = on_record(settings, lambda record: gates.check(record, query, demands))
-    if _write(output, reports.FORMATS[form or "text"](report)):
+    if _write(output, reports.FORMATS[form or _format_for(output)](report)):
         click.echo(reports.text(report), nl=False)
     raise SystemExit(0 if report.passed else 1)
+
+
+def _format_for(path: Path | None) -> str:
+    name = path.name.lower() if path else ""
+    return "sarif" if name.endswith(".sarif.json") else _ENDINGS.get(Path(name).suffix, "text")
 
 
 def _write(path: Path | None, content: bytes) -> bool:
