@@ -1,13 +1,18 @@
 """Recorded text and figures, made fit to show."""
 
 import re
+from functools import cache
 
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+@cache
+def _controls(keep: str) -> re.Pattern[str]:
+    low = "".join(character for character in map(chr, range(32)) if character not in keep)
+    return re.compile(f"[{low}\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str, keep: str = "") -> str:
     """Spell out whatever a terminal would obey, other than the characters in `keep`."""
-    return _CONTROLS.sub(lambda found: found[0] if found[0] in keep else f"\\u{ord(found[0]):04x}", text)
+    return _controls(keep).sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def duration(milliseconds: float | None) -> str:

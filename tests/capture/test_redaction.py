@@ -85,6 +85,7 @@ def test_a_secret_key_is_found_in_any_spelling(redactor, key):
         ("[info] API_KEY=abc started", "[info] API_KEY=# started"),
         ("aws_secret_access_key = abc\npassword: x1 was wrong", "aws_secret_access_key = #\npassword: # was wrong"),
         ("sent {'token': 'a b'} and --password pw", "sent {'token': '#'} and --password #"),
+        ("Cookie: a=1; b=2\nnext", "Cookie: #\nnext"),
         ("Authorization: Basic dTpw", "Authorization: Basic #"),
         ('log: {"credentials": {"user": "u"}} end', 'log: {"credentials": "#"} end'),
     ],

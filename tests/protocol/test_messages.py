@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_audit.protocol import outcome
-from mcp_audit.protocol.jsontext import unescape
+from mcp_audit.protocol.jsontext import indented, unescape
 from mcp_audit.protocol.messages import id_text, parse, split
 from mcp_audit.protocol.outline import outline
 
@@ -84,3 +84,9 @@ def test_padding_hides_no_tool_name_from_the_outline():
         {"id": 1, "a": padding, "method": "tools/call", "params": {"name": "drop", "b": padding}}
     ).encode()
     assert parse(outline(text)).params.name == "drop"
+
+
+def test_indenting_keeps_values_and_never_swells_a_payload_beyond_reason():
+    assert indented(b'{"a":1.0,"a":[9007199254740993]}') == '{\n  "a": 1.0,\n  "a": [\n    9007199254740993\n  ]\n}'
+    deep = b"[" * 500 + b"0," * 200_000 + b"0" + b"]" * 500
+    assert indented(deep) == deep.decode()

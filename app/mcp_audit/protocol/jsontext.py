@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
 
 import msgspec
 
@@ -15,6 +17,8 @@ _PAIR = rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _ESCAPE = re.compile(_PAIR + rb'|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]')
 _LONE_SURROGATE = re.compile(rb"(\\\\|" + _PAIR + rb")|\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _SHORT = {b"\\b": b"\b", b"\\f": b"\f", b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t"}
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_MOST_INDENTS = 50_000_000
 _skip = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -49,6 +53,16 @@ def is_json(text: bytes) -> bool:
     except UNREADABLE:
         return False
     return True
+
+
+def indented(document: bytes) -> str:
+    """A valid document for people to read, with every value as it was sent. One that nests too deep stays as it is."""
+    marks = re.sub(STRING, b"", document)
+    depth = max(accumulate(1 if mark in b"[{" else -1 for mark in marks.translate(None, _NOT_BRACKETS)), default=0)
+    with suppress(RecursionError):
+        if depth * sum(map(marks.count, b",[]{}")) < _MOST_INDENTS:
+            return msgspec.json.format(mend(document)).decode()
+    return document.decode()
 
 
 def one_line(document: bytes) -> bytes:

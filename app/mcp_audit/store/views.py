@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from mcp_audit.protocol.jsontext import mend, one_line
+from mcp_audit.protocol.jsontext import indented, mend, one_line
 from mcp_audit.protocol.messages import members
 from mcp_audit.protocol.words import Direction, Kind, Status
 from mcp_audit.store.rows import Waiting
@@ -92,10 +92,7 @@ class Frame(Struct, gc=False):
         payload = bytes(self.payload)
         if payload[:1] == b'"' or payload == b"null":
             return self.data or ""
-        try:
-            return msgspec.json.format(mend(payload)).decode()
-        except RecursionError:
-            return payload.decode()
+        return indented(payload)
 
     def gist(self) -> str:
         """The part of the payload that says most, for a line in a list."""
