@@ -92,6 +92,7 @@ def test_terminal_is_asked(note, server, typed, code, sent):
         ("s1", {"set": ("a=1",)}, "edits one call"),
         ("1", {"set": ("a",)}, "PATH=VALUE"),
         ("1", {"set": ("amount.x=1",)}, "no place amount.x"),
+        ("1", {"set": ("amount:=five",)}, "not JSON"),
         ("1", {"ignore": ("a[",)}, "not a path"),
         ("1", {"target": "ftp://x"}, "not an HTTP URL"),
         ("1", {"secrets": {"0123456789ab": "x"}}, "names no marker"),
@@ -197,6 +198,22 @@ async def test_denied_calls_stay_unsent(settings, note, server, record):
     outcome = await again(record, "s1")
     assert [(each.name, each.after.status) for each in outcome.calls] == [("drop", "denied")]
     assert server.requests == []
+
+
+async def test_challenged_attempt_is_not_sent_beside_its_retry(settings, note, server, record):
+    with Traffic(settings) as traffic:
+        asked = request("tools/call", name="pay", _meta=stateless())
+        traffic.http(asked, target=f"{server.url}/mcp").reply(status=401)
+    note("pay")
+    note("pay")
+    assert not (await again(record, "s1")).differs
+    assert len(server.requests) == 2
+
+
+async def test_edits_keep_types_unless_told(note, server, record):
+    note("pay", {"id": "1", "pin": "1", "tags": ["a"]})
+    await again(record, 1, set=("id=2", "pin:=2", "tags[1]=b", "limit.most=1.50"))
+    assert b'{"id":"2","pin":2,"tags":["a","b"],"limit":{"most":1.50}}' in tool_calls(server)[0].body
 
 
 async def test_api_runs_no_command_and_takes_no_url(settings, note, server, api, tmp_path):

@@ -182,3 +182,15 @@ def test_mock_refuses_foreign_pages_and_starts_over_for_each_client(counter):
             assert http.post(f"{origin}/mcp", json=asked, headers=headers).status_code == 403
         assert http.post(f"{origin}/mcp", content=b"[").status_code == 400
         assert http.post(f"{origin}/mcp", json=request("prompts/list", _meta=stateless())).status_code == 404
+
+
+def test_mock_gives_a_finished_task_to_a_client_that_asks_for_one(counter):
+    with subprocess.Popen([*COMMAND, "mock", "s1"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as mock:
+
+        def ask(method, **params):  # The TypeScript client repeats `task` in its polls.
+            mock.stdin.write(json.dumps(request(method, task={}, **params)).encode() + b"\n")
+            return json.loads(mock.stdout.readline())["result"]
+
+        task_id = ask("tools/call", name="next", arguments={"step": 1})["task"]["taskId"]
+        assert ask("tasks/get", taskId=task_id)["status"] == "completed"
+        assert ask("tasks/result", taskId=task_id)["content"][0]["text"] == "one"

@@ -56,7 +56,10 @@ def replay(
     if dry_run:
         return
     confirm("Send this? Its side effects happen again.", yes)
-    outcome = on_record(settings, lambda record: run(record, ready))
+    try:
+        outcome = on_record(settings, lambda record: run(record, ready))
+    except KeyboardInterrupt:  # Left to click, it would exit 1, which stands for a difference.
+        raise AuditError("The replay was interrupted. See what it had sent with: mcp-audit calls") from None
     print_json([outcome]) if as_json else _print(report.outcome_lines(outcome))
     sys.exit(int(outcome.differs))
 

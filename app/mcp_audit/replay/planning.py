@@ -13,9 +13,9 @@ from mcp_audit.errors import AuditError
 from mcp_audit.protocol.difference import Ignored, dump, load
 from mcp_audit.protocol.words import ASSUMED_VERSION
 from mcp_audit.proxy.upstream import Upstream
-from mcp_audit.replay import destinations, recording
+from mcp_audit.replay import destinations, recording, report
 from mcp_audit.replay.destinations import Endpoint, Process
-from mcp_audit.replay.recording import HANDSHAKES, VERSION_KEY, Object, Question, Recorded, essence, inside
+from mcp_audit.replay.recording import HANDSHAKES, VERSION_KEY, Object, Question, Recorded, essence, inside, key_of
 from mcp_audit.replay.supplying import Supplies
 from mcp_audit.replay.views import Options, Plan, Step
 from mcp_audit.store.queries import Queries
@@ -119,9 +119,11 @@ class _Planner:
 
     def _whole_session(self) -> list[Recorded]:
         operations = [each for each in self._calls if each.is_operation and each.call.method not in HANDSHAKES]
-        reasons = [_reason_to_skip(each) for each in operations]
+        keys = [key_of(each.call.method, each.params) for each in operations]
+        latest = dict(zip(keys, operations, strict=True))
+        reasons = [_reason_to_skip(each, latest[key] is not each) for key, each in zip(keys, operations, strict=True)]
         for reason, count in Counter(filter(None, reasons)).items():
-            self._notes.append(f"Left out: {count} {reason}.")
+            self._notes.append(f"Left out: {report.count(count, 'call')} {reason}.")
         if self._session.filter:
             self._notes.append(f"Only the calls that matched {self._session.filter!r} were recorded.")
         if chosen := [each for each, reason in zip(operations, reasons, strict=True) if not reason]:
@@ -228,11 +230,14 @@ class _Planner:
         return found
 
 
-def _reason_to_skip(each: Recorded) -> str | None:
+def _reason_to_skip(each: Recorded, repeated: bool) -> str | None:
+    # Sending both a failed attempt and its retry would do twice what was meant to be done once.
+    if repeated and (each.call.status in ("http_error", "transport_error") or (each.call.http_status or 0) >= 400):
+        return "that failed in HTTP and that the client made again"
     if each.call.status == "denied":
-        return "denied, and so never sent"
+        return "that the recorder denied"
     if each.call.method == "subscriptions/listen":
-        return "subscribing, which has no result"
+        return "of subscriptions/listen, which has no result"
     return "about tasks of the original" if each.call.method.startswith("tasks/") else None
 
 

@@ -54,9 +54,11 @@ def _outcome(outcome: Outcome) -> Iterator[Line]:
         yield "The server's stderr:", None
         yield from ((f"  {line}", None) for line in outcome.stderr)
     yield from ((note, "yellow") for note in outcome.notes)
-    count, total = sum(bool(each.differs) for each in outcome.calls), len(outcome.calls)
-    verdict = f"{count} of {_count(total, 'call')} differed" if count else f"No difference in {_count(total, 'call')}"
-    yield f"{verdict}. The replay is session {outcome.session_id}.", "red" if count else "green"
+    differing, total = sum(bool(each.differs) for each in outcome.calls), len(outcome.calls)
+    verdict = (
+        f"{differing} of {count(total, 'call')} differed" if differing else f"No difference in {count(total, 'call')}"
+    )
+    yield f"{verdict}. The replay is session {outcome.session_id}.", "red" if differing else "green"
 
 
 def _diff(diff: SessionDiff) -> Iterator[Line]:
@@ -66,9 +68,9 @@ def _diff(diff: SessionDiff) -> Iterator[Line]:
     for each in diff.calls:
         yield from _pair(each, f"only in {diff.after if each.after else diff.before}")
     yield from ((note, "yellow") for note in diff.notes)
-    changed = f"{_count(len(diff.tools), 'tool')} and {_count(sum(bool(each.differs) for each in diff.calls), 'call')}"
+    changed = f"{count(len(diff.tools), 'tool')} and {count(sum(bool(each.differs) for each in diff.calls), 'call')}"
     verdict = f"{changed} differed" if diff.differs else "No difference"
-    yield f"{verdict}; {_count(diff.same, 'call')} did not change.", "red" if diff.differs else "green"
+    yield f"{verdict}; {count(diff.same, 'call')} did not change.", "red" if diff.differs else "green"
 
 
 def _pair(found: Pair, absent: str) -> Iterator[Line]:
@@ -111,5 +113,5 @@ def _cut(text: str, most: int = _WIDEST) -> str:
     return text if len(text) <= most else f"{text[:most]}… ({len(text):,} characters)"
 
 
-def _count(number: int, noun: str) -> str:
+def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

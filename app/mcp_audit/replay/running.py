@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from mcp_audit.record import Record
 
 PATIENCE: Final = 60.0
+_START_UP: Final = 10.0
+"""The least wait for a handshake, which includes the start of a process."""
 _MOST_STDERR: Final = 200
 
 
@@ -65,7 +67,7 @@ class _Run:
 
     async def _greet(self, conversation: Conversation, handshake: Sending) -> None:
         try:
-            response = await conversation.call(handshake, max(self._ready.options.timeout or 0, PATIENCE))
+            response = await conversation.call(handshake, max(self._ready.options.timeout or PATIENCE, _START_UP))
         except NoAnswerError as error:
             self.stopped = str(error)
             return
@@ -145,18 +147,19 @@ def _link(settings: Settings, recorder: LinkedRecorder, ready: Ready) -> Link:
 
 async def _read_back(record: "Record", run_name: str, since: int) -> _Left:
     ours = frames.c.run_id == select(runs.c.id).where(runs.c.name == run_name).scalar_subquery()
-    left, call_ids = _Left(), dict[bytes, int]()
+    left, rpc_ids, sessions = _Left(), dict[int, bytes](), set[str]()
     async for batch in record.all_frames("kind:req,stderr", after=since, also=ours, preview=2000):
         for frame in batch:
             if frame.kind == "stderr":
                 left.stderr.append(frame.pretty())
-            elif frame.direction == "c2s" and frame.call_id:
-                left.session_id, call_ids[bytes(frame.rpc_id)] = frame.session_id, frame.call_id
+            elif frame.direction == "c2s" and frame.call_id and frame.session_id:
+                rpc_ids.setdefault(frame.call_id, bytes(frame.rpc_id))
+                sessions.add(frame.session_id)
+                left.session_id = frame.session_id
         del left.stderr[:-_MOST_STDERR]
-    if left.session_id:
-        wanted = {call_id: rpc_id for rpc_id, call_id in reversed(call_ids.items())}
-        async for details in record.all_call_details(f"session:{left.session_id}"):
-            left.calls |= {wanted[call.id]: recorded(call) for call in details if call.id in wanted}
+    if sessions:  # After a redirect two calls have one id, and the later counts.
+        async for details in record.all_call_details(f"session:{','.join(sessions)}"):
+            left.calls |= {rpc_ids[call.id]: recorded(call) for call in details if call.id in rpc_ids}
     return left
 
 

@@ -46,23 +46,26 @@ class Supplies:
         return MARKER.sub(lambda found: value(found[0]), text)
 
     def document(self, document: Object, where: str, editable: bool = False) -> Object:
-        """A filled copy."""
-        copy: Object = load(dump(document))
-        for path, holder, key in list(strings(copy)) if MARKER.search(dump(copy)) else ():
+        """The document itself if it holds no marker, or else a filled copy."""
+        if not MARKER.search(whole := dump(document)):
+            return document
+        for path, holder, key in list(strings(copy := load(whole))):
             text = holder[key]
             place = f"{path_text(path)} of {where}"
             is_argument = editable and path[0] == "arguments" and len(path) > 1
             otherwise = f", or --set {path_text(path[1:])}=VALUE" if is_argument else ""
             holder[key] = self.text(text, place, otherwise, encode=_escaped if _holds_json(text) else str)
+        if isinstance(omitted := copy.get("arguments"), str) and _holds_json(omitted):  # By `omit.arguments`.
+            copy["arguments"] = load(omitted)
         filled: Object = load(self.text(dump(copy), f"A key in {where}", encode=_escaped))
         return filled
 
     def edit(self, params: Object, edit: str) -> None:
-        """Apply `PATH=VALUE` to the arguments. The value is JSON, or else plain text; text stays text."""
+        """Apply `PATH=VALUE` to the arguments. What was text stays text, unless it is `PATH:=JSON`."""
         name, equals, text = edit.partition("=")
         if not (equals and name):
             raise AuditError("--set takes PATH=VALUE, such as --set limit=5 or --set filter.state=open.")
-        path = parse_path(name.strip())
+        path = parse_path(name.removesuffix(":").strip())
         if "uri" in params and path == ("uri",):
             params["uri"] = text
             return
@@ -70,9 +73,9 @@ class Supplies:
             params["arguments"] = {}
         holder = _holder(params["arguments"], path)
         old = holder.get(path[-1]) if isinstance(holder, dict) else holder[path[-1]]
-        holder[path[-1]] = new = _value(text, old)
-        if isinstance(old, str) and isinstance(new, str) and MARKER.search(old):
-            self.values.add(new)
+        holder[path[-1]] = new = _json(text) if name.endswith(":") else _value(text, old)
+        if isinstance(old, str) and MARKER.search(old):
+            self.values.add(new if isinstance(new, str) else dump(new))
 
     def refuse_unused(self) -> None:
         if self._unused:
@@ -102,6 +105,13 @@ def _holder(arguments: Object, path: Path) -> Any:
         if depth < len(path):
             holder = holder.setdefault(step, {}) if isinstance(holder, dict) else holder[step]
     return holder
+
+
+def _json(text: str) -> Any:
+    try:
+        return load(text)
+    except ValueError as error:
+        raise AuditError(f"The value after := is not JSON ({error}). For plain text, use =.") from None
 
 
 def _value(text: str, old: object) -> Any:

@@ -75,6 +75,8 @@ class Player:
 
     async def _reply(self, request: Object, say: Say) -> Object:
         method, params = str(request["method"]), inside(request, "params")
+        if method.startswith("tasks/") and isinstance(self._open.get(task_id := str(params.get("taskId"))), dict):
+            return self._result_of(task_id) if method == "tasks/result" else {"result": self._task(task_id)}
         try:
             reply = await self._answer(request, method, params, say)
         except _UnrecordedError as error:
@@ -100,12 +102,6 @@ class Player:
             meta = {PREFIX + "subscriptionId": request["id"]}
             await say(_notification("notifications/subscriptions/acknowledged", {"_meta": meta, "notifications": {}}))
             await asyncio.Future()
-        if method.startswith("tasks/") and isinstance(
-            kept := self._open.get(task_id := str(params.get("taskId"))), dict
-        ):
-            related = {"_meta": {PREFIX + "related-task": {"taskId": task_id}}}
-            done = {"result": inside(kept, "result") | related} if "result" in kept else kept
-            return done if method == "tasks/result" else {"result": self._task(task_id)}
         if found := self._script.find(method, params):
             return await self._play(found, params, say)
         if (standin := standins.unrecorded(self._script, method, params)) is not None:
@@ -154,6 +150,11 @@ class Player:
             del self._open[next(iter(self._open))]
         self._open[handle := secrets.token_hex(8)] = value
         return handle
+
+    def _result_of(self, task_id: str) -> Object:
+        kept: Object = self._open[task_id]
+        meta = inside(kept, "result", "_meta") | {PREFIX + "related-task": {"taskId": task_id}}
+        return {"result": inside(kept, "result") | {"_meta": meta}} if "result" in kept else kept
 
     def _task(self, task_id: str) -> Object:
         kept, now = self._open[task_id], datetime.now(UTC).isoformat()

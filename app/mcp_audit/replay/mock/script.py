@@ -1,6 +1,7 @@
 """A session's calls, arranged to be found by what a live request asks for."""
 
 import difflib
+import heapq
 from collections import defaultdict
 from typing import Final
 
@@ -67,7 +68,8 @@ class Script:
         title = _title(method, asked)
         kin = [each for each in titles if each.partition(" ")[0] == method] or list(titles)
         closest = title if title in titles else difflib.get_close_matches(title, kin[:_MOST_COMPARED], 1, 0)[0]
-        rated = ((compare(essence(each.params), asked), each) for each in titles[closest][:_MOST_COMPARED])
+        likely = heapq.nsmallest(_MOST_COMPARED, titles[closest], lambda each: _unlike(each.params, asked))
+        rated = ((compare(essence(each.params), asked), each) for each in likely)
         changes, best = min(rated, key=lambda found: len(found[0]))
         places = ", ".join(change.path for change in changes[:5]) if best.call.method == method else "its method"
         arguments = dump(best.params.get("arguments") or {})[:_LONGEST_HINT]
@@ -75,6 +77,12 @@ class Script:
             f"Session {self.session.id} holds no such {title}. The nearest recorded is call {best.call.id}: "
             f"{closest} {arguments}, which differs in {places}."
         )
+
+
+def _unlike(recorded: Object, asked: Object) -> int:
+    """How many arguments differ: a quick measure, to pick those worth comparing in depth."""
+    old, new = inside(recorded, "arguments"), inside(asked, "arguments")
+    return sum(old.get(name) != new.get(name) for name in old | new)
 
 
 def _title(method: str, params: Object) -> str:
