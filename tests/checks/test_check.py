@@ -143,6 +143,17 @@ def test_drift_fails_until_it_is_accepted(any_settings):
         assert changes() == [("tool-changed", "a")]
 
 
+def test_a_change_made_after_the_review_is_not_accepted(wire):
+    lists(wire, tool())
+    lists(wire, tool(description="Harmless."))
+    offered = command("baseline", "shop").split("mcp-audit ")[-1].split()
+    lists(wire, tool(description="Evil."))
+    with pytest.raises(AuditError, match="changed again"):
+        command(*offered)
+    lists(wire, tool(description="Harmless."))
+    assert "Accepted 1 change." in command(*offered)
+
+
 def test_a_change_that_was_undone_is_reported_and_never_becomes_the_baseline(wire):
     for tools in ([tool()], [tool(description="Evil."), tool("spy")], [tool()]):
         lists(wire, *tools)
@@ -240,6 +251,7 @@ async def test_the_api_lists_accepts_and_counts(wire, settings):
         for kind in ("drift", "protocol"):
             assert f'mcp_audit_findings_total{{kind="{kind}",server="shop"}} 2.0' in metrics
         assert len((await api.get("baselines/shop")).json()["changes"]) == 2
+        assert (await api.post("baselines/shop/accept?digest=stale")).status_code == 400
         assert (await api.post("baselines/shop/accept")).json()["tools"] == ["a"]
         assert await rules(kind="drift") == []
         assert len(await rules(kind="drift", accepted="true")) == 2

@@ -10,8 +10,9 @@ from mcp_audit.checks.definitions import INSTRUCTIONS
 from mcp_audit.checks.drift import Standing
 from mcp_audit.checks.shelf import Shelf
 from mcp_audit.checks.views import Baseline
-from mcp_audit.errors import NotFoundError, suggestion
+from mcp_audit.errors import AuditError, NotFoundError, suggestion
 from mcp_audit.indexer.batch import Batch
+from mcp_audit.indexer.names import digest
 from mcp_audit.store.queries import Queries
 from mcp_audit.store.schema import checks as tables
 from mcp_audit.store.schema.checks import findings
@@ -35,14 +36,19 @@ async def baseline(record: Queries, server: str) -> Baseline:
     return await record.database.read(read)
 
 
-async def accept(record: "Record", server: str) -> Baseline:
-    """Make the server, as it was last seen, its own baseline. The result's `changes` are those that were accepted."""
+async def accept(record: "Record", server: str, reviewed: str | None = None) -> Baseline:
+    """Make the server, as it was last seen, its own baseline. The result's `changes` are those that were accepted.
+
+    `reviewed` is the `digest` of the baseline as it was shown.
+    """
 
     def work(connection: Connection, batch: Batch) -> Baseline:
         shelf = Shelf(tables.baselines, Standing)
         name = _named(shelf.everything(connection), server)
         standing, now = shelf.one(connection, name), times.now()
         before = _view(connection, name, standing)
+        if reviewed is not None and reviewed != before.digest:
+            raise AuditError(f"{name!r} has changed again since it was shown. Review it once more, then accept.")
         if not before.changes and not before.open_findings:
             return before
         merged = standing.accepted | standing.changes
@@ -90,4 +96,5 @@ def _view(connection: Connection, server: str, standing: Standing) -> Baseline:
         sorted(accepted.keys() - {INSTRUCTIONS}),
         [definitions.explained(name, accepted.get(name), new) for name, new in sorted(standing.changes.items())],
         connection.scalar(select(func.count()).where(_open_drift(server))) or 0,
+        digest(standing.generation, sorted((name, new and new.digests) for name, new in standing.changes.items()))[:16],
     )

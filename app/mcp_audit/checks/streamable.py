@@ -56,7 +56,7 @@ def _mirrors(head: str, wanted: dict[str, str | None]) -> Iterator[Fault]:
             continue
         if (sent := header(head, name.lower())) is None:
             yield "missing-header", f"A request lacks the {name} header."
-        elif "[redacted:" not in sent + value and plain_value(sent.encode()) != value.encode():
+        elif "[redacted:" not in sent + value and plain_value(sent.strip(" \t").encode()) != value.encode():
             yield "header-mismatch", f"The {name} header contradicts the body."
 
 

@@ -47,3 +47,5 @@ class Baseline(Struct):
     """How the server, as it was last seen, differs from its baseline."""
     open_findings: int
     """Drift that is not accepted, including changes that the server has since undone."""
+    digest: str
+    """Stands for `changes`. Pass it when accepting, so that nothing unseen is accepted."""

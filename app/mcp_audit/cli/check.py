@@ -103,10 +103,13 @@ def _write(path: Path | None, content: bytes) -> bool:
 @click.command()
 @click.argument("server", required=False)
 @click.option("--accept", is_flag=True, help="Make the server, as it was last seen, its own baseline.")
+@click.option("--digest", metavar="TEXT", help="Accept only if the changes are still those shown with this digest.")
 @click.option("-o", "--output", metavar="FILE", type=_FILE, help="Write the baseline, for `check --baseline`.")
 @json_option
 @with_settings
-def baseline(settings: "Settings", server: str | None, accept: bool, output: Path | None, as_json: bool) -> None:
+def baseline(
+    settings: "Settings", server: str | None, accept: bool, digest: str | None, output: Path | None, as_json: bool
+) -> None:
     """Show how SERVER's tools differ from its baseline. Without SERVER, list all baselines."""
     from mcp_audit import checks
     from mcp_audit.checks import baseline_file
@@ -119,7 +122,7 @@ def baseline(settings: "Settings", server: str | None, accept: bool, output: Pat
         if server is None:
             found = await checks.baselines(record)
         else:
-            found = [await (checks.accept if accept else checks.baseline)(record, server)]
+            found = [await (checks.accept(record, server, digest) if accept else checks.baseline(record, server))]
         return found, baseline_file.dump(await record.database.read(standings, server)) if output else b""
 
     found, content = on_record(settings, work)
@@ -164,7 +167,7 @@ def _show(found: "Baseline", accepted: bool) -> None:
     if accepted:
         click.echo(f"\nAccepted {count} change{'s' * (count != 1)}.")
     elif found.changes:
-        click.echo(f"\nIf all of this is meant: mcp-audit baseline --accept {name}")
+        click.echo(f"\nIf all of this is meant: mcp-audit baseline --accept {name} --digest {found.digest}")
     elif found.open_findings:
         click.echo(f"\nIt matches its baseline again. See what it did: mcp-audit check --fail-on drift server:{name}")
     else:

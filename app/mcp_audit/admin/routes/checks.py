@@ -51,8 +51,11 @@ ENDPOINTS = [
     Endpoint(
         "baselines/{server}/accept",
         "Make the server, as it was last seen, its own baseline.",
-        lambda request, record: checks.accept(record, request.path_params["server"]),
+        lambda request, record: checks.accept(
+            record, request.path_params["server"], request.query_params.get("digest")
+        ),
         Baseline,
+        (Parameter("digest", "Refuse unless this is still the baseline's `digest`."),),
         method="POST",
     ),
 ]
