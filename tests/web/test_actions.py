@@ -50,7 +50,7 @@ def test_replay_shows_what_goes_where_sends_only_when_told_and_shows_the_diff(vi
 
     page.keyboard.press("r")
     dialog.get_by_role("button", name="Send").click()
-    expect(dialog.get_by_role("alert")).to_be_visible()
+    expect(dialog.get_by_label("was redacted")).to_be_focused()
     assert not any(server.arguments)
 
     dialog.locator("input[type=password]").fill("the-second-key")

@@ -140,7 +140,9 @@ def test_waterfall_puts_progress_stderr_and_cancellation_in_their_places(visit, 
 
 
 def test_waterfall_shows_input_rounds_and_folds_idle_time(visit, traffic):
-    asking = result(resultType="input_required", inputRequests={"ok": {"method": "elicitation/create"}}, requestState="a")
+    asking = result(
+        resultType="input_required", inputRequests={"ok": {"method": "elicitation/create"}}, requestState="a"
+    )
     traffic.http(request("tools/call", name="refund", _meta=stateless())).reply(asking)
     expect(visit("sessions/s1").locator("li .mark.input")).to_have_count(1)
     traffic.clock += 500_000

@@ -29,6 +29,6 @@ export function remember(params) {
 export function takeToken() {
   if (!location.hash.startsWith("#token=")) return null;
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  history.replaceState(null, "", "#/");
+  history.replaceState(history.state, "", "#/");
   return token;
 }

@@ -1,6 +1,7 @@
 // The only way that text reaches the page: as text nodes, so nothing recorded can become markup.
 
-const HIDDEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
+const HIDDEN =
+  /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
 
 /** Characters that are invisible or reorder their neighbours are spelt out, as they could disguise what was sent. */
 export const visible = (text) => text.replace(HIDDEN, (found) => `\\u{${found.codePointAt(0).toString(16)}}`);
@@ -38,7 +39,8 @@ export function svg(name, ...children) {
 
 export const fill = (element, ...children) => element.replaceChildren(...nodes(children));
 
-export const button = (label, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, label);
+export const button = (label, onclick, attributes = {}) =>
+  h("button", { type: "button", onclick, ...attributes }, label);
 
 /** A `details` element whose body is made when it is first opened. */
 export function folded(name, summary, makeBody, open = false) {
@@ -80,6 +82,7 @@ export function keyedChildren(parent, key, draw) {
       else parent.insertBefore(node, place);
     }
     const node = kept.get(focused)?.node;
-    if (node && !node.contains(document.activeElement)) node.querySelector("a, summary")?.focus({ preventScroll: true });
+    if (node && !node.contains(document.activeElement))
+      node.querySelector("a, summary")?.focus({ preventScroll: true });
   };
 }

@@ -4,7 +4,8 @@ import { now } from "./live.js";
 import { preference } from "./preferences.js";
 
 const NONE = "–";
-const short = (value) => value.toLocaleString("en", value < 1000 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
+const short = (value) =>
+  value.toLocaleString("en", value < 1000 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
 
 export const count = (value) => value.toLocaleString("en");
 
@@ -12,7 +13,8 @@ export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "
 
 export const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
 
-export const percent = (part, whole) => `${(whole ? (100 * part) / whole : 0).toLocaleString("en", { maximumSignificantDigits: 2, roundingMode: "trunc" })}%`;
+export const percent = (part, whole) =>
+  `${(whole ? (100 * part) / whole : 0).toLocaleString("en", { maximumSignificantDigits: 2, roundingMode: "trunc" })}%`;
 
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most).toWellFormed()}…` : text);
 

@@ -60,7 +60,9 @@ export function unquote(text) {
 
 /** JSON text on one line with its strings' escapes resolved, for reading. */
 export const readable = (text) =>
-  text.replace(/\\(?:u[0-9a-fA-F]{4}|.)|\s+/g, (found) => (found[0] !== "\\" ? " " : found[1] === "u" ? unquote(`"${found}"`) : found));
+  text.replace(/\\(?:u[0-9a-fA-F]{4}|.)|\s+/g, (found) =>
+    found[0] !== "\\" ? " " : found[1] === "u" ? unquote(`"${found}"`) : found,
+  );
 
 /** Like JSON.parse, but the value under any key in `verbatim` is given as its own JSON text. */
 export function decode(text, verbatim) {

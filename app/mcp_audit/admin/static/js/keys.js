@@ -20,12 +20,20 @@ const HELP = [
 ];
 
 export function showKeys() {
-  const rows = HELP.map(([keys, help]) => [h("dt", keys.split(" ").map((key) => (key === "…" ? key : h("kbd", key)))), h("dd", help)]);
+  const rows = HELP.map(([keys, help]) => [
+    h(
+      "dt",
+      keys.split(" ").map((key) => (key === "…" ? key : h("kbd", key))),
+    ),
+    h("dd", help),
+  ]);
   dialog("Keys", h("dl.pairs.keys", rows));
 }
 
 function move(place) {
-  const rows = [...document.querySelectorAll("main .row-link, main .entry > summary")].filter((row) => row.checkVisibility());
+  const rows = [...document.querySelectorAll("main .row-link, main .entry > summary")].filter((row) =>
+    row.checkVisibility(),
+  );
   const row = rows[Math.max(0, Math.min(rows.length - 1, place(rows.indexOf(document.activeElement))))];
   row?.focus({ preventScroll: true });
   row?.scrollIntoView({ block: "nearest" });

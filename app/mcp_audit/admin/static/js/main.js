@@ -17,7 +17,8 @@ import { overviewView } from "./views/overview.js";
 import { sessionView } from "./views/session.js";
 import { sessionsView } from "./views/sessions.js";
 import { signInView } from "./views/signin.js";
-import { trailsView, trailView } from "./views/trails.js";
+import { trailView } from "./views/trail.js";
+import { trailsView } from "./views/trails.js";
 import { learnWords, words } from "./words.js";
 
 const VIEWS = new Map([
@@ -31,7 +32,6 @@ const VIEWS = new Map([
 
 const [main, nav, tools, offline] = ["main", "nav", "#tools", "#offline"].map((name) => document.querySelector(name));
 let leaving = new AbortController();
-let visited = 0;
 
 function drawHeader() {
   const { name, q } = here();
@@ -51,29 +51,32 @@ function drawHeader() {
 }
 
 /** What a view is given: its address, its place on the page, and where its errors go. */
-function stage(signal) {
+function stage(signal, returnedFrom) {
   const [root, trouble] = [h("div.view"), h("div.trouble")];
   const failed = (error) => {
     if (signal.aborted) return;
-    root.setAttribute("aria-busy", "false");
+    if (root.ariaBusy === "true")
+      [...root.querySelectorAll(".row-link")].find((link) => link.href === returnedFrom)?.focus();
+    root.ariaBusy = "false";
     root.classList.toggle("refused", [400, 404].includes(error?.status));
     redraw(trouble, error?.message ?? "", () => error && failure(error, show));
     if (error?.status === 400) root.querySelector(".filter input")?.focus();
   };
-  root.setAttribute("aria-busy", "true");
+  root.ariaBusy = "true";
   root.append(trouble);
   fill(main, root);
-  return { ...here(), root, trouble, signal, failed, cameFromHere: visited > 1 };
+  return { ...here(), root, trouble, signal, failed };
 }
 
-async function show() {
+/** A user who comes back from the address `returnedFrom` finds the focus on the row that led there. */
+async function show(returnedFrom) {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
   const token = takeToken();
   const refusal = token === null ? null : await signIn(token).catch((error) => error);
   if (signal.aborted) return;
   drawHeader();
-  const view = stage(signal);
+  const view = stage(signal, returnedFrom);
   const { title = "Not found", noun, list, one } = VIEWS.get(view.name) ?? {};
   document.title = `${!signedIn() ? "Sign in" : view.id && one ? `${noun} ${view.id}` : title} · mcp-audit`;
   try {
@@ -88,14 +91,16 @@ async function show() {
   }
 }
 
-function arrive() {
-  visited++;
+function arrive(event) {
+  const returnedFrom = history.state && event?.oldURL;
+  if (!history.state) history.replaceState({ isFirst: !event }, "");
   for (const open of document.querySelectorAll("dialog")) open.close();
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
-  show();
+  show(returnedFrom);
 }
 
+history.scrollRestoration = "manual";
 addEventListener("hashchange", arrive);
 addEventListener("keydown", onKey);
 onSignChange(arrive);

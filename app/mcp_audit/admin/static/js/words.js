@@ -13,7 +13,8 @@ export const tone = (status) =>
   words.failures.includes(status) ? "bad" : ({ ok: "good", pending: "busy" }[status] ?? "calm");
 
 /** `key:value`, with the value taken literally. */
-export const term = (key, value) => `${key}:${/^[\w./@-]+$/.test(value) ? value : `"${value.replace(/["\\]/g, "\\$&")}"`}`;
+export const term = (key, value) =>
+  `${key}:${/^[\w./@-]+$/.test(value) ? value : `"${value.replace(/["\\]/g, "\\$&")}"`}`;
 
 export const TERM = /(?:"(?:[^"\\]|\\.)*"?|[^\s"])+/g;
 

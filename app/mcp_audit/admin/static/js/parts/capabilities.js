@@ -23,12 +23,22 @@ function side(role, name, version, declared) {
   const lacking = USUAL[role].filter((usual) => !offered.some(([key]) => key === usual));
   const known = declared !== "null";
   const program = clip([name, version].filter(Boolean).join(" "), 200);
-  const list = h("ul.capabilities",
+  const list = h(
+    "ul.capabilities",
     offered.map(([key, value]) => h("li", h("b", clip(String(key), 200)), some(value).map(option))),
-    lacking.length > 0 && h("li.lacking", `No ${new Intl.ListFormat("en-GB", { type: "disjunction" }).format(lacking)}`));
-  return h("section.panel",
-    h("header", h("h2", `${role} capabilities`), h("span.dim.grow", program), known && copyButton("Copy", () => declared)),
-    known ? list : h("footer", "None were declared in the recorded traffic."));
+    lacking.length > 0 &&
+      h("li.lacking", `No ${new Intl.ListFormat("en-GB", { type: "disjunction" }).format(lacking)}`),
+  );
+  return h(
+    "section.panel",
+    h(
+      "header",
+      h("h2", `${role} capabilities`),
+      h("span.dim.grow", program),
+      known && copyButton("Copy", () => declared),
+    ),
+    known ? list : h("footer", "None were declared in the recorded traffic."),
+  );
 }
 
 export const capabilities = (session) => [

@@ -27,7 +27,8 @@ export const sessionLink = (id, params) => id && h("a", { href: href(`sessions/$
 export const callLink = (id, label = id) => id && h("a", { href: href(`calls/${id}`) }, label);
 
 /** A value that leads to all the calls that have it. */
-export const filterLink = (key, value) => value && h("a.quiet", { href: href("calls", { q: term(key, value) }) }, clip(value, 200));
+export const filterLink = (key, value) =>
+  value && h("a.quiet", { href: href("calls", { q: term(key, value) }) }, clip(value, 200));
 
 function tick(timer) {
   const ms = Math.max(0, now() - timer.dataset.since);
@@ -48,13 +49,19 @@ export function elapsed(call) {
 
 /** Names with their values. Those without a value are left out. */
 export const facts = (pairs, style = "facts") =>
-  h(`dl.${style}`, Object.entries(pairs).map(([name, value]) => value != null && value !== "" && value !== false && h("div", h("dt", name), h("dd", value))));
+  h(
+    `dl.${style}`,
+    Object.entries(pairs).map(
+      ([name, value]) => value != null && value !== "" && value !== false && h("div", h("dt", name), h("dd", value)),
+    ),
+  );
 
-export const panel = (title, ...body) => h("section.panel", title && h("header", typeof title === "string" ? h("h2", title) : title), body);
+export const panel = (title, ...body) =>
+  h("section.panel", title && h("header", typeof title === "string" ? h("h2", title) : title), body);
 
 /** The top of a view of one thing. Its arrow returns to the list as it was filtered, if the user came from one. */
 export function heading(view, title, ...actions) {
-  const onclick = (event) => view.cameFromHere && (event.preventDefault(), history.back());
+  const onclick = (event) => !history.state.isFirst && (event.preventDefault(), history.back());
   const back = h("a.back", { href: href(view.name), onclick, "aria-label": "Back", title: "Back (Esc)" }, "←");
   return h("div.heading", back, title, h("div.actions", actions));
 }

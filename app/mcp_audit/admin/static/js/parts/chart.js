@@ -27,7 +27,9 @@ export function logarithmic(values) {
 }
 
 function bars(values, y) {
-  return values.map((value, x) => (value ? `M${x + 0.1} ${HEIGHT}V${Math.min(y(value), HEIGHT - 1)}h.8V${HEIGHT}z` : "")).join("");
+  return values
+    .map((value, x) => (value ? `M${x + 0.1} ${HEIGHT}V${Math.min(y(value), HEIGHT - 1)}h.8V${HEIGHT}z` : ""))
+    .join("");
 }
 
 function line(values, y) {
@@ -52,23 +54,35 @@ export function chart({ title, shape, series, format, axis = format, scaleFor = 
     const point = points[chosen];
     cursor.hidden = !point;
     Object.assign(cursor.style, { left: `${(100 * chosen) / points.length}%`, width: `${100 / points.length}%` });
-    const entry = ({ label, style, value }) => h(`span.key.${style}`, label, point && h("b", format(value(point, step))));
+    const entry = ({ label, style, value }) =>
+      h(`span.key.${style}`, label, point && h("b", format(value(point, step))));
     fill(legend, series.map(entry), point && h("span.when", stepLabel(point, step, true)));
   }
 
   function onkeydown(event) {
     const index = { ArrowLeft: chosen - 1, ArrowRight: chosen + 1, Home: 0, End: Infinity }[event.key];
-    if (index !== undefined) event.preventDefault(), choose(index);
+    if (index !== undefined) (event.preventDefault(), choose(index));
     if (event.key === "Enter" && points[chosen]) open(points[chosen], step);
   }
 
-  const point = (event) => choose(Math.floor((points.length * (event.clientX - plot.getBoundingClientRect().left)) / plot.clientWidth));
-  const plot = h("div.plot", {
-    tabindex: 0, role: "application", "aria-label": `${title}. Arrow keys step through time, and Enter opens the calls.`,
-    onkeydown, onpointermove: point, onclick: (event) => (point(event), open(points[chosen], step)),
-    onpointerleave: () => choose(null), onblur: () => choose(null),
-    onfocus: () => (legend.setAttribute("aria-live", "polite"), choose(chosen ?? Infinity)),
-  }, cursor, drawing);
+  const point = (event) =>
+    choose(Math.floor((points.length * (event.clientX - plot.getBoundingClientRect().left)) / plot.clientWidth));
+  const plot = h(
+    "div.plot",
+    {
+      tabindex: 0,
+      role: "application",
+      "aria-label": `${title}. Arrow keys step through time, and Enter opens the calls.`,
+      onkeydown,
+      onpointermove: point,
+      onclick: (event) => (point(event), open(points[chosen], step)),
+      onpointerleave: () => choose(null),
+      onblur: () => choose(null),
+      onfocus: () => (legend.setAttribute("aria-live", "polite"), choose(chosen ?? Infinity)),
+    },
+    cursor,
+    drawing,
+  );
 
   function update(timeline) {
     [points, step] = [timeline.items, timeline.step_seconds];
@@ -76,9 +90,20 @@ export function chart({ title, shape, series, format, axis = format, scaleFor = 
     const { marks, share } = scaleFor(values.flat());
     const y = (value) => HEIGHT * (1 - share(value));
     drawing.setAttribute("viewBox", `0 0 ${points.length} ${HEIGHT}`);
-    fill(drawing, series.map(({ style }, index) => svg(`path.${shape}.${style}`, { d: { bars, line }[shape](values[index], y) })).reverse());
-    fill(scale, marks.map((value) => h("span", axis(value))));
-    fill(times, points.length > 0 && [0, points.length >> 1, -1].map((index) => h("span", stepLabel(points.at(index), step))));
+    fill(
+      drawing,
+      series
+        .map(({ style }, index) => svg(`path.${shape}.${style}`, { d: { bars, line }[shape](values[index], y) }))
+        .reverse(),
+    );
+    fill(
+      scale,
+      marks.map((value) => h("span", axis(value))),
+    );
+    fill(
+      times,
+      points.length > 0 && [0, points.length >> 1, -1].map((index) => h("span", stepLabel(points.at(index), step))),
+    );
     choose(chosen);
   }
 

@@ -12,10 +12,15 @@ function confirm({ id, server }) {
   const remove = (params) => ask(`sessions/${id}`, { method: "DELETE", params });
   box.attempt(async () => {
     const { calls, frames } = await remove({ dry_run: true });
-    fill(box.body,
-      h("p", `This removes ${plural(calls, "call")} to ${server} and ${plural(frames, "frame")} for good. It cannot be undone.`),
-      h("p.dim", "The record notes the deletion and still verifies. Exports, log files and backups keep their copies."));
-    box.offer("Delete", "danger", async () => {
+    fill(
+      box.body,
+      h(
+        "p",
+        `This removes ${plural(calls, "call")} to ${server} and ${plural(frames, "frame")} for good. It cannot be undone.`,
+      ),
+      h("p.dim", "The record notes the deletion and still verifies. Exports, log files and backups keep their copies."),
+    );
+    box.offer(["Delete", "Deleting…"], "danger", async () => {
       await remove();
       toast(`Deleted session ${id}`);
       location.replace(href("sessions"));

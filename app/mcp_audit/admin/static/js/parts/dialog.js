@@ -25,16 +25,23 @@ export function dialog(title, ...content) {
   }
 
   /** Add the button that does the dialog's job. It cannot be pressed twice at once, and goes once `work` is done. */
-  function offer(label, style, work) {
-    const act = async () => {
-      control.disabled = true;
-      leave.focus();
-      await attempt(() => work().then(() => (control.remove(), fill(leave, "Close"))));
-      control.disabled = false;
-    };
+  function offer([label, busyLabel], style, work) {
     const control = button(label, act, { class: style });
-    fill(leave, "Cancel");
+    function show(busy) {
+      control.disabled = busy;
+      fill(control, busy ? busyLabel : label);
+      // What has been asked of the recorder cannot be taken back.
+      fill(leave, busy || !control.isConnected ? "Close" : "Cancel");
+    }
+    async function act() {
+      if (![...body.querySelectorAll("input")].every((input) => input.reportValidity())) return;
+      leave.focus();
+      show(true);
+      await attempt(() => work().then(() => control.remove()));
+      show(false);
+    }
     footer.append(control);
+    show(false);
   }
 
   return { body, signal: closing.signal, attempt, offer, close: () => element.close() };

@@ -16,13 +16,14 @@ const FORMATS = {
   jsonrpc: "The JSON-RPC messages alone, one a line",
   structured: "Lines for a log collector",
 };
-const PROOF = { proof: "The session with what a third party needs to verify it" };
 
 /** The file is saved only once it is whole. */
 async function download(path, options, progress) {
   const response = await request(path, options);
   let size = 0;
-  const counting = new TransformStream({ transform: (piece, out) => (progress((size += piece.length)), out.enqueue(piece)) });
+  const counting = new TransformStream({
+    transform: (piece, out) => (progress((size += piece.length)), out.enqueue(piece)),
+  });
   const blob = await new Response(response.body.pipeThrough(counting)).blob().catch(() => {
     throw new Error("The download broke off, and nothing was saved. Try again, or use mcp-audit export.");
   });
@@ -31,18 +32,32 @@ async function download(path, options, progress) {
   toast(`Saved ${name}, ${bytes(size)}`);
 }
 
-function ask(q, session) {
+function ask(q, own) {
+  const offered = [...Object.entries(FORMATS), ...Object.entries(own).map(([name, [, help]]) => [name, help])];
   const choice = ([value, help], index) =>
-    h("label", h("input", { type: "radio", name: "format", value, checked: !index }), h("code", value), h("span.dim", help));
-  const choices = h("div.choices", { role: "radiogroup", "aria-label": "Format" }, Object.entries({ ...FORMATS, ...(session && PROOF) }).map(choice));
+    h(
+      "label",
+      h("input", { type: "radio", name: "format", value, checked: !index }),
+      h("code", value),
+      h("span.dim", help),
+    );
+  const choices = h("div.choices", { role: "radiogroup", "aria-label": "Format" }, offered.map(choice));
   const progress = h("p.dim");
-  const box = dialog("Export", h("p", q ? ["Everything that matches ", h("code", q)] : "The whole record"), choices, progress);
-  box.offer("Download", "primary", async () => {
+  const box = dialog(
+    "Export",
+    h("p", q ? ["Everything that matches ", h("code", q)] : "The whole record"),
+    choices,
+    progress,
+  );
+  box.offer(["Download", "Downloading…"], "primary", async () => {
     const format = choices.querySelector(":checked").value;
-    const [path, params] = format in PROOF ? [`sessions/${session}/proof`] : ["export", { q, format }];
-    await download(path, { params, signal: box.signal }, (size) => fill(progress, `${bytes(size)} so far`)).finally(() => fill(progress));
+    const [path, params] = format in own ? [own[format][0]] : ["export", { q, format }];
+    await download(path, { params, signal: box.signal }, (size) => fill(progress, `${bytes(size)} so far`)).finally(
+      () => fill(progress),
+    );
     box.close();
   });
 }
 
-export const exportButton = (q, session) => button("Export", () => ask(q, session), { "aria-keyshortcuts": "e" });
+/** `own` maps the names of further formats to their `[path, help]`. */
+export const exportButton = (q, own = {}) => button("Export", () => ask(q, own), { "aria-keyshortcuts": "e" });

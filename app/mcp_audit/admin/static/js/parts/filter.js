@@ -9,19 +9,47 @@ const withFilter = (q) => href(here().path, { ...here().params, q });
 
 function filterBox(view) {
   let [options, chosen, asking] = [[], -1, new AbortController()];
-  const list = h("ul.suggestions", { id: "suggestions", role: "listbox", "aria-label": "Suggestions", hidden: true, tabindex: -1 });
+  const list = h("ul.suggestions", {
+    id: "suggestions",
+    role: "listbox",
+    "aria-label": "Suggestions",
+    hidden: true,
+    tabindex: -1,
+  });
   const input = h("input", {
-    type: "text", role: "combobox", value: view.q, autocomplete: "off", autocapitalize: "off", spellcheck: "false",
+    type: "text",
+    role: "combobox",
+    value: view.q,
+    autocomplete: "off",
+    autocapitalize: "off",
+    spellcheck: "false",
     placeholder: "Search any text, or filter: tool:get_* status:error since:2h",
-    "aria-label": "Filter", "aria-controls": "suggestions", "aria-autocomplete": "list", "aria-expanded": "false",
-    "aria-keyshortcuts": "/", oninput: suggest, onclick: suggest, onblur: dismiss, onkeydown,
+    "aria-label": "Filter",
+    "aria-controls": "suggestions",
+    "aria-autocomplete": "list",
+    "aria-expanded": "false",
+    "aria-keyshortcuts": "/",
+    oninput: suggest,
+    onclick: suggest,
+    onblur: dismiss,
+    onkeydown,
     onfocus: () => input.value || suggest(),
   });
 
   function draw() {
     const row = (option, index) =>
-      h("li", { id: `option-${index}`, role: "option", "aria-selected": String(index === chosen), onclick: () => accept(option) },
-        h("code", option.label), h("span", option.help), h("code.dim.wide", option.example));
+      h(
+        "li",
+        {
+          id: `option-${index}`,
+          role: "option",
+          "aria-selected": String(index === chosen),
+          onclick: () => accept(option),
+        },
+        h("code", option.label),
+        h("span", option.help),
+        h("code.dim.wide", option.example),
+      );
     fill(list, options.map(row));
     list.hidden = !options.length;
     input.setAttribute("aria-expanded", !list.hidden);
@@ -39,7 +67,7 @@ function filterBox(view) {
     dismiss();
     const { signal } = (asking = new AbortController());
     const found = await suggestions(input.value, input.selectionStart, signal).catch(() => []);
-    if (!signal.aborted) (options = found), draw();
+    if (!signal.aborted) ((options = found), draw());
   }
 
   function accept({ text, from, to }) {
@@ -63,24 +91,33 @@ function filterBox(view) {
       Enter: () => (chosen >= 0 ? accept(options[chosen]) : go(withFilter(input.value.trim()))),
       Escape: () => (options.length ? dismiss() : input.blur()),
     }[event.key];
-    if (action && !event.isComposing) event.preventDefault(), action();
+    if (action && !event.isComposing) (event.preventDefault(), action());
   }
 
   list.addEventListener("mousedown", (event) => event.preventDefault());
   input.setSelectionRange(view.q.length, view.q.length);
-  const clear = view.q ? h("a.clear", { href: withFilter(""), "aria-label": "Clear the filter" }, "×") : h("kbd.wide", "/");
+  const clear = view.q
+    ? h("a.clear", { href: withFilter(""), "aria-label": "Clear the filter" }, "×")
+    : h("kbd.wide", "/");
   return h("div.filter", { role: "search" }, input, clear, list);
 }
 
 /** A row of links, each `[label, href, isCurrent]`. */
 export const segments = (links) =>
-  h("div.segments", links.map(([label, href, current]) => h("a", { href, "aria-current": current && "true" }, label)));
+  h(
+    "div.segments",
+    links.map(([label, href, current]) => h("a", { href, "aria-current": current && "true" }, label)),
+  );
 
 /** Links that set one of `choices`, a map from labels to terms, in place of the filter's other terms with these keys. */
 export function shortcuts(view, keys, choices) {
   const rest = without(view.q, ...keys);
-  const current = terms(view.q).filter((term) => !terms(rest).includes(term)).join(" ");
-  return segments(Object.entries(choices).map(([label, term]) => [label, withFilter(both(rest, term)), term === current]));
+  const current = terms(view.q)
+    .filter((term) => !terms(rest).includes(term))
+    .join(" ");
+  return segments(
+    Object.entries(choices).map(([label, term]) => [label, withFilter(both(rest, term)), term === current]),
+  );
 }
 
 /** Puts the box above the view's errors, since most of those are about the filter. */

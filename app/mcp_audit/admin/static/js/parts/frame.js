@@ -12,7 +12,16 @@ import { longText, tree } from "./tree.js";
 
 export const PREVIEW = 128 * 1024;
 
-const KINDS = { req: "Request", resp: "Response", notif: "Notification", stderr: "stderr", invalid: "Unreadable", http: "HTTP", event: "Event", trail: "Trail" };
+const KINDS = {
+  req: "Request",
+  resp: "Response",
+  notif: "Notification",
+  stderr: "stderr",
+  invalid: "Unreadable",
+  http: "HTTP",
+  event: "Event",
+  trail: "Trail",
+};
 const TONES = { stderr: "warn", invalid: "bad" };
 
 /** The payload as it was stored: JSON text, or plain text. */
@@ -23,7 +32,10 @@ const isMessage = (frame) => !(frame.kind in TONES) && isContainer(payloadText(f
 export const kind = (frame) => badge(KINDS[frame.kind] ?? frame.kind, TONES[frame.kind]);
 
 export function direction(frame) {
-  const [arrow, title] = { c2s: ["→", "Client to server"], s2c: ["←", "Server to client"] }[frame.direction] ?? ["·", "The recorder"];
+  const [arrow, title] = { c2s: ["→", "Client to server"], s2c: ["←", "Server to client"] }[frame.direction] ?? [
+    "·",
+    "The recorder",
+  ];
   return h(`span.direction.${frame.direction ?? ""}`, { title, role: "img", "aria-label": title }, arrow);
 }
 
@@ -38,15 +50,21 @@ export function gist(frame) {
   if (!isMessage(frame)) return clip(text, 300) || (frame.head ?? "").split("\n")[0];
   const body = pick(text, "params") ?? pick(text, "result") ?? pick(text, "error") ?? (frame.direction ? "" : text);
   if (frame.method === "notifications/progress") return clip(progress(body), 300);
-  const telling = ["inputResponses", "inputRequests", "arguments", "structuredContent", "reason"].map((name) => pick(body, name)).find(Boolean);
-  return readable(clip(telling ?? pick(body, "content", 0, "text") ?? body, 300));
+  const telling = ["inputResponses", "inputRequests", "arguments", "structuredContent", "reason"]
+    .map((name) => pick(body, name))
+    .find(Boolean);
+  return readable(clip(unquote(telling ?? pick(body, "content", 0, "text") ?? body), 300));
 }
 
 function headers(head) {
   const [first, ...lines] = head.split("\n");
   const pair = (line) => [h("dt", line.split(": ", 1)), h("dd", longText(line.slice(line.indexOf(": ") + 2)))];
   const body = () => [h("dl.pairs", lines.map(pair)), copyButton("Copy headers", () => head)];
-  return folded("headers", [h("code", /^\d/.test(first) ? `HTTP ${first}` : clip(first, 500)), h("span.dim", ` ${lines.length} headers`)], body);
+  return folded(
+    "headers",
+    [h("code", /^\d/.test(first) ? `HTTP ${first}` : clip(first, 500)), h("span.dim", ` ${lines.length} headers`)],
+    body,
+  );
 }
 
 /** `frame` was read with `PREVIEW` unless it `isWhole`. Copying and saving always take all of it. */
@@ -63,24 +81,47 @@ export function frameBody(frame, isWhole = false) {
     fill(content, control.ariaPressed === "true" ? plain() : tree(text));
   }
 
-  const showAll = button(`Show all ${bytes(frame.size)}`, withWhole((found) => element.replaceWith(frameBody(found, true))));
-  const tools = h("div.tools",
+  const showAll = button(
+    `Show all ${bytes(frame.size)}`,
+    withWhole((found) => element.replaceWith(frameBody(found, true))),
+  );
+  const tools = h(
+    "div.tools",
     isMessage(frame) && button("As sent", switchView, { class: "small", "aria-pressed": "false" }),
     copyButton("Copy", () => whole().then(payloadText)),
-    button("Save", withWhole((found) => save(new Blob([payloadText(found)]), `frame-${frame.id}.${isMessage(frame) ? "json" : "txt"}`)), { class: "small" }));
-  const element = h("div.frame-body",
+    button(
+      "Save",
+      withWhole((found) =>
+        save(new Blob([payloadText(found)]), `frame-${frame.id}.${isMessage(frame) ? "json" : "txt"}`),
+      ),
+      { class: "small" },
+    ),
+  );
+  const element = h(
+    "div.frame-body",
     text && tools,
     frame.head && headers(frame.head),
     isPreview && note("calm", h("span", "This is only the start of the payload."), showAll),
-    !isPreview && frame.truncated && text && note("warn", `The recorder kept only the start of these ${bytes(frame.size)}.`),
-    !text && frame.size > 0 && note("calm", `The payload of ${bytes(frame.size)} is not in the record. It was left out, erased or pruned.`),
-    content);
+    !isPreview &&
+      frame.truncated &&
+      text &&
+      note("warn", `The recorder kept only the start of these ${bytes(frame.size)}.`),
+    !text &&
+      frame.size > 0 &&
+      note("calm", `The payload of ${bytes(frame.size)} is not in the record. It was left out, erased or pruned.`),
+    content,
+  );
   return element;
 }
 
 export function frameSummary(frame, when) {
   return [
-    direction(frame), kind(frame), frame.method && h("b", clip(frame.method, 200)), h("span.gist", gist(frame)),
-    frame.redacted && badge("redacted", "warn"), h("span.dim.wide", frame.size > 0 && bytes(frame.size)), h("span.dim.when", when),
+    direction(frame),
+    kind(frame),
+    frame.method && h("b", clip(frame.method, 200)),
+    h("span.gist", gist(frame)),
+    frame.redacted && badge("redacted", "warn"),
+    h("span.dim.wide", frame.size > 0 && bytes(frame.size)),
+    h("span.dim.when", when),
   ];
 }

@@ -11,10 +11,16 @@ const PAGE = 100;
 const AIMING = 1500;
 
 /** `rows` is `{element, update(items)}`. The API's list has the view's name, and is asked with `params` too. */
-export function listing(view, { noun, rows, controls = [], params = {}, nothing = nothingRecorded, frame = "section.panel" }) {
+export function listing(
+  view,
+  { noun, rows, controls = [], params = {}, nothing = nothingRecorded, frame = "section.panel" },
+) {
   let [items, cursor, paused, pointedAt, loaded] = [[], null, false, -Infinity, false];
   const page = (cursor) => get(view.name, { q: view.q, limit: PAGE, cursor, ...params }, view.signal);
-  const toggle = button("", () => (paused || isReading() ? resume() : pause(true)), { "aria-keyshortcuts": "p", class: "live" });
+  const toggle = button("", () => (paused || isReading() ? resume() : pause(true)), {
+    "aria-keyshortcuts": "p",
+    class: "live",
+  });
   const foot = h("div");
 
   // Rows that move cannot be read or clicked, so the list stands still while the user is at it.
@@ -41,7 +47,11 @@ export function listing(view, { noun, rows, controls = [], params = {}, nothing 
     rows.element.hidden = !items.length;
     redraw(foot, [items.length, Boolean(cursor)], () => {
       if (!items.length) return view.q ? nothingMatches(`${noun}s`) : nothing();
-      return h("footer", `${cursor ? "The newest " : ""}${plural(items.length, noun)}`, cursor && button("Show older", older));
+      return h(
+        "footer",
+        `${cursor ? "The newest " : ""}${plural(items.length, noun)}`,
+        cursor && button("Show older", older),
+      );
     });
   }
 
@@ -59,8 +69,12 @@ export function listing(view, { noun, rows, controls = [], params = {}, nothing 
   }
 
   rows.element.hidden = true;
-  rows.element.addEventListener("pointermove", (event) => (event.movementX || event.movementY) && (pointedAt = performance.now()));
-  for (const name of ["scroll", "focusin", "focusout"]) addEventListener(name, () => pause(paused), { signal: view.signal });
+  rows.element.addEventListener(
+    "pointermove",
+    (event) => (event.movementX || event.movementY) && (pointedAt = performance.now()),
+  );
+  for (const name of ["scroll", "focusin", "focusout"])
+    addEventListener(name, () => pause(paused), { signal: view.signal });
   pause(false);
   fill(foot, h("footer", view.q ? "Searching…" : "Loading…"));
   toolbar(view, controls, toggle);

@@ -3,7 +3,12 @@
 import { here, href } from "../address.js";
 import { button, h } from "../dom.js";
 
-export const empty = (title, ...advice) => h("div.empty", h("h2", title), advice.map((line) => h("p", line)));
+export const empty = (title, ...advice) =>
+  h(
+    "div.empty",
+    h("h2", title),
+    advice.map((line) => h("p", line)),
+  );
 
 export const note = (colour, ...text) => h(`p.note.${colour}`, { role: colour === "bad" && "alert" }, text);
 
@@ -13,17 +18,30 @@ export function nothingRecorded() {
     "A stdio server": "mcp-audit -- python server.py",
     "Sample traffic": "mcp-audit demo",
   };
-  const element = empty("Nothing has been recorded yet", "Put mcp-audit between a client and its server. Traffic appears here as it happens.");
-  element.append(h("dl.pairs", Object.entries(ways).map(([name, command]) => [h("dt", name), h("dd", h("code", command))])));
+  const element = empty(
+    "Nothing has been recorded yet",
+    "Put mcp-audit between a client and its server. Traffic appears here as it happens.",
+  );
+  element.append(
+    h(
+      "dl.pairs",
+      Object.entries(ways).map(([name, command]) => [h("dt", name), h("dd", h("code", command))]),
+    ),
+  );
   return element;
 }
 
 export const nothingMatches = (noun) =>
-  empty(`No ${noun} match this filter`, "New ones appear here as they happen.", h("a", { href: href(here().name) }, "Clear the filter"));
+  empty(
+    `No ${noun} match this filter`,
+    "New ones appear here as they happen.",
+    h("a", { href: href(here().name) }, "Clear the filter"),
+  );
 
 export function failure(error, retry) {
   const { name, id } = here();
-  if (error.status === 404 && id) return empty("Not found", error.message, h("a", { href: href(name) }, `Show all ${name}`));
+  if (error.status === 404 && id)
+    return empty("Not found", error.message, h("a", { href: href(name) }, `Show all ${name}`));
   return note("bad", h("span", error.message), error.status !== 400 && button("Try again", retry));
 }
 

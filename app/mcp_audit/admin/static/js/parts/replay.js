@@ -2,75 +2,113 @@
 
 import { ask, get } from "../api.js";
 import { button, fill, folded, h } from "../dom.js";
-import { clip, count, duration, plural } from "../format.js";
+import { clip, duration, plural } from "../format.js";
 import { readable } from "../json.js";
 import { badge, callLink, facts, sessionLink, status } from "./cells.js";
 import { dialog } from "./dialog.js";
 import { changeLines, diff } from "./diff.js";
 import { note } from "./notices.js";
+import { inPortions } from "./portions.js";
 import { longText, tree } from "./tree.js";
 
 const PORTION = 50;
 
-/** The first of `items`, drawn, and a button for the next ones. */
-function inPortions(items, draw) {
-  const more = button(`Show more of the other ${count(items.length - PORTION)}`, () => more.replaceWith(inPortions(items.slice(PORTION), draw)));
-  return h("div.stack.tight", items.slice(0, PORTION).map(draw), items.length > PORTION && more);
-}
+const cards = (items, draw) => h("div.stack.tight", inPortions(items, PORTION, draw));
 
 const title = ({ name, method }) => h("b", clip(name ?? method, 200));
 
 function step(each, open) {
-  const answers = each.answers.map((answer) => h("p", h("span.dim", "Answer, if the server asks: "), h("code", longText(answer))));
+  const answers = each.answers.map((answer) =>
+    h("p", h("span.dim", "Answer, if the server asks: "), h("code", longText(answer))),
+  );
   const summary = [title(each), h("span.gist", readable(clip(each.params ?? "", 300)))];
   return folded("panel.entry", summary, () => h("div.stack.tight", each.params && tree(each.params), answers), open);
 }
 
 const field = (label, input) => h("label.field", h("span", label), input);
 
-const secretField = ({ what, fingerprint }) => field(what, h("input", { type: "password", name: fingerprint, autocomplete: "off" }));
+// With any other `autocomplete`, a password manager would fill in the admin token and have it sent to the server.
+const secretField = ({ what, fingerprint }) =>
+  field(
+    `${what} Type the value to send.`,
+    h("input", { type: "password", name: fingerprint, required: true, autocomplete: "new-password" }),
+  );
 
 function confirmation(plan, blockers, ignored) {
   return [
-    facts({
-      "Goes to": h("code", plan.destination), Server: plan.server, Protocol: `${plan.transport} ${plan.protocol_version ?? ""}`,
-      "With headers": plan.headers.join(", "), Sends: plural(plan.steps.length, "call"),
-    }, "pairs"),
+    facts(
+      {
+        "Goes to": h("code", plan.destination),
+        Server: plan.server,
+        Protocol: `${plan.transport} ${plan.protocol_version ?? ""}`,
+        "With headers": plan.headers.join(", "),
+        Sends: plural(plan.steps.length, "call"),
+      },
+      "pairs",
+    ),
     blockers.map(({ what, remedy }) => note("bad", `${what} ${remedy}`)),
     !blockers.length && note("warn", "The server will really run this again, with all its side effects."),
     plan.notes.map((text) => note("calm", text)),
-    inPortions(plan.steps, (each) => step(each, plan.steps.length === 1)),
-    !blockers.length && [plan.missing.map(secretField), field("Ignore in the comparison (paths, separated by spaces)", ignored)],
+    cards(plan.steps, (each) => step(each, plan.steps.length === 1)),
+    !blockers.length && [
+      plan.missing.map(secretField),
+      field("Ignore in the comparison (paths, separated by spaces)", ignored),
+    ],
   ];
 }
 
-const side = (result) => (result ? [status(result), " ", callLink(result.call_id, duration(result.duration_ms))] : "not called");
+const side = (result) =>
+  result ? [status(result), " ", callLink(result.call_id, duration(result.duration_ms))] : "not called";
 
 function comparison(call) {
-  const summary = [title(call), h("span.gist", call.differs.join(", ")), badge(call.differs.length ? "differs" : "same", call.differs.length ? "bad" : "good")];
-  const body = () => h("div.stack.tight",
-    facts({ Recorded: side(call.before), Replayed: side(call.after), Error: call.after?.error && longText(call.after.error) }, "pairs"),
-    call.changes.length > 0 && diff(call.changes.flatMap(changeLines)),
-    call.notes.map((text) => note("calm", text)));
+  const summary = [
+    title(call),
+    h("span.gist", call.differs.join(", ")),
+    badge(call.differs.length ? "differs" : "same", call.differs.length ? "bad" : "good"),
+  ];
+  const body = () =>
+    h(
+      "div.stack.tight",
+      facts(
+        {
+          Recorded: side(call.before),
+          Replayed: side(call.after),
+          Error: call.after?.error && longText(call.after.error),
+        },
+        "pairs",
+      ),
+      call.changes.length > 0 && diff(call.changes.flatMap(changeLines)),
+      call.notes.map((text) => note("calm", text)),
+    );
   return folded("panel.entry", summary, body, call.differs.length > 0);
 }
 
 function report(outcome) {
   const verdict = outcome.differs ? "The replay differs from the recording." : "The replay matches the recording.";
   return [
-    note(outcome.differs ? "warn" : "good", h("b", verdict), outcome.session_id && h("span", "Recorded as ", sessionLink(outcome.session_id))),
+    note(
+      outcome.differs ? "warn" : "good",
+      h("b", verdict),
+      outcome.session_id && h("span", "Recorded as ", sessionLink(outcome.session_id)),
+    ),
     outcome.notes.map((text) => note("calm", text)),
-    inPortions(outcome.calls.toSorted((a, b) => Boolean(b.differs.length) - Boolean(a.differs.length)), comparison),
+    cards(
+      outcome.calls.toSorted((a, b) => Boolean(b.differs.length) - Boolean(a.differs.length)),
+      comparison,
+    ),
     outcome.stderr.length > 0 && h("pre", longText(outcome.stderr.join("\n"))),
   ];
 }
 
 function replay(id) {
-  const box = dialog(`Replay ${String(id).startsWith("s") ? "session" : "call"} ${id}`, h("p.dim", "Reading the recording…"));
+  const box = dialog(
+    `Replay ${String(id).startsWith("s") ? "session" : "call"} ${id}`,
+    h("p.dim", "Reading the recording…"),
+  );
   const ignored = h("input", { type: "text", placeholder: "timestamp", spellcheck: "false" });
 
   async function run({ digest }) {
-    const typed = [...box.body.querySelectorAll("input[type=password]")].filter((input) => input.value);
+    const typed = [...box.body.querySelectorAll("input[type=password]")];
     const secrets = Object.fromEntries(typed.map((input) => [input.name, input.value]));
     const body = { yes: true, digest, secrets, ignore: ignored.value.match(/\S+/g) ?? [] };
     fill(box.body, report(await ask(`replay/${id}`, { method: "POST", body, signal: box.signal })));
@@ -80,7 +118,7 @@ function replay(id) {
     const plan = await get(`replay/${id}`, {}, box.signal).finally(() => fill(box.body));
     const blockers = plan.missing.filter((each) => !each.fingerprint);
     fill(box.body, confirmation(plan, blockers, ignored));
-    if (!blockers.length) box.offer("Send", "primary", () => run(plan));
+    if (!blockers.length) box.offer(["Send", "Waiting for the server…"], "primary", () => run(plan));
   });
 }
 

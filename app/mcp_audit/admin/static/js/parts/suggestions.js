@@ -8,13 +8,22 @@ const SAMPLES = { since: AGES, until: AGES, duration: [">100ms", ">1s", ">10s", 
 
 /** Options for the term at the caret. Each has a `label`, perhaps `help`, and the `text` that replaces `from` to `to`. */
 export async function suggestions(filter, caret, signal) {
-  const found = [...filter.matchAll(TERM)].find((match) => match.index <= caret && caret <= match.index + match[0].length);
+  const found = [...filter.matchAll(TERM)].find(
+    (match) => match.index <= caret && caret <= match.index + match[0].length,
+  );
   const [start, to] = found ? [found.index + found[0].startsWith("-"), found.index + found[0].length] : [caret, caret];
   const typed = filter.slice(start, caret);
   const [, name, earlier, part] = typed.match(/^(\w+):((?:(?:"(?:[^"\\]|\\.)*"|[^,"])*,)*)(.*)$/s) ?? [];
   if (!name) {
     const keys = words.keys.filter((key) => key.name.startsWith(typed.toLowerCase()));
-    return keys.map(({ name, help, example }) => ({ label: `${name}:`, help, example, text: `${name}:`, from: start, to }));
+    return keys.map(({ name, help, example }) => ({
+      label: `${name}:`,
+      help,
+      example,
+      text: `${name}:`,
+      from: start,
+      to,
+    }));
   }
   const key = words.keys.find((each) => each.name === name.toLowerCase());
   if (!key) return [];

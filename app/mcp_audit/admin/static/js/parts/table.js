@@ -17,7 +17,10 @@ export function table({ label, columns, link, key = (item) => item.id, rowStyle 
 
   function row(item) {
     const cell = ({ cell, style = "" }) =>
-      h(`td.${style}`, style.split(".").includes("name") ? h("a.row-link", { href: link(item) }, cell(item)) : cell(item));
+      h(
+        `td.${style}`,
+        style.split(".").includes("name") ? h("a.row-link", { href: link(item) }, cell(item)) : cell(item),
+      );
     const onclick = (event) => event.target.closest("a") || !getSelection().isCollapsed || (location.hash = link(item));
     return h(`tr.${rowStyle(item)}`, { onclick }, columns.map(cell));
   }
@@ -31,12 +34,21 @@ export function table({ label, columns, link, key = (item) => item.id, rowStyle 
   function update(found) {
     const [column, sign] = [sortColumn(), order?.startsWith("-") ? -1 : 1];
     items = found;
-    heads.forEach((head, index) => (head.ariaSort = columns[index] !== column ? null : sign < 0 ? "descending" : "ascending"));
-    draw((column ? items.toSorted((a, b) => sign * compare(column.sortBy(a), column.sortBy(b))) : items).slice(0, most));
+    heads.forEach(
+      (head, index) => (head.ariaSort = columns[index] !== column ? null : sign < 0 ? "descending" : "ascending"),
+    );
+    draw(
+      (column ? items.toSorted((a, b) => sign * compare(column.sortBy(a), column.sortBy(b))) : items).slice(0, most),
+    );
   }
 
   const heads = columns.map((column) =>
-    h(`th.${column.style ?? ""}`, { scope: "col", title: column.help }, column.sortBy ? button(column.title, () => sort(column)) : column.title));
+    h(
+      `th.${column.style ?? ""}`,
+      { scope: "col", title: column.help },
+      column.sortBy ? button(column.title, () => sort(column)) : column.title,
+    ),
+  );
   const body = h("tbody");
   const draw = keyedChildren(body, key, row);
   return { element: h("div.scroller", h("table", { "aria-label": label }, h("thead", h("tr", heads)), body)), update };

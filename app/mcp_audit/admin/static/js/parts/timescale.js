@@ -10,7 +10,10 @@ export function timescale(spans) {
     if (last && start - last.end < SHORTEST_FOLD) last.end = Math.max(last.end, end);
     else stretches.push({ start, end });
   }
-  const busy = Math.max(1, stretches.reduce((sum, { start, end }) => sum + end - start, 0));
+  const busy = Math.max(
+    1,
+    stretches.reduce((sum, { start, end }) => sum + end - start, 0),
+  );
   const foldWidth = Math.min(SHORTEST_FOLD, busy / Math.max(25, 3 * stretches.length));
   let length = -foldWidth;
   for (const stretch of stretches) {

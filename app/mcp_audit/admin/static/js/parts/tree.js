@@ -11,7 +11,10 @@ const OPEN_LINES = 80;
 const OPEN_DEPTH = 8;
 const REDACTED = /(\[redacted:[0-9a-f]+\])/;
 
-const marked = (text) => text.split(REDACTED).map((piece, index) => (index % 2 ? h("mark", { title: "Removed before it was stored" }, piece) : piece));
+const marked = (text) =>
+  text
+    .split(REDACTED)
+    .map((piece, index) => (index % 2 ? h("mark", { title: "Removed before it was stored" }, piece) : piece));
 
 /** Text of any length. */
 export function longText(text, first = FIRST_CHARACTERS) {
@@ -39,10 +42,16 @@ function holdsJson(text) {
 }
 
 function leaf(label, text) {
-  if (text[0] !== '"') return h("div.leaf", label, h(/^[-\d]/.test(text) ? "span.number" : "span.word", longText(text)));
+  if (text[0] !== '"')
+    return h("div.leaf", label, h(/^[-\d]/.test(text) ? "span.number" : "span.word", longText(text)));
   const value = unquote(text);
   const unfold = () => line.replaceWith(node([label, h("span.dim", "string of ")], value, 0, { lines: OPEN_LINES }));
-  const line = h("div.leaf", label, h("span.string", '"', longText(value), '"'), holdsJson(value) && button("as JSON", unfold, { class: "more" }));
+  const line = h(
+    "div.leaf",
+    label,
+    h("span.string", '"', longText(value), '"'),
+    holdsJson(value) && button("as JSON", unfold, { class: "more" }),
+  );
   return line;
 }
 
@@ -71,10 +80,18 @@ function node(label, text, depth, budget) {
   const open = depth < OPEN_DEPTH && budget.lines > 0;
   const glimpse = h("span.glimpse", readable(clip(text, 160)), text.length > 10000 && ` ${bytes(text.length)}`);
   const summary = [label, h("span.bracket", text[0] === "{" ? "{…}" : "[…]"), glimpse];
-  return folded("branch", summary, () => (open ? children(text, depth, budget) : children(text, 0, { lines: OPEN_LINES })), open);
+  return folded(
+    "branch",
+    summary,
+    () => (open ? children(text, depth, budget) : children(text, 0, { lines: OPEN_LINES })),
+    open,
+  );
 }
 
 export function tree(text) {
   const [json, budget] = [text.trim(), { lines: OPEN_LINES }];
-  return h("div.tree", json[0] === "{" && !members(json).next().done ? children(json, 0, budget) : node(null, json, 0, budget));
+  return h(
+    "div.tree",
+    json[0] === "{" && !members(json).next().done ? children(json, 0, budget) : node(null, json, 0, budget),
+  );
 }

@@ -20,7 +20,12 @@ const FEW = 12;
 function summary(view, call) {
   const inSession = h("a.button", { href: href(`sessions/${call.session_id}`, { call: call.id }) }, "Show in session");
   return [
-    heading(view, [h("h1", callName(call)), status(call)], inSession, call.direction === "c2s" && replayButton(call.id)),
+    heading(
+      view,
+      [h("h1", callName(call)), status(call)],
+      inSession,
+      call.direction === "c2s" && replayButton(call.id),
+    ),
     call.error && note(tone(call.status) === "bad" ? "bad" : "calm", longText(call.error)),
     facts({
       Started: `${stamp(instant(call.started_at))} ${preference("zone") === "UTC" ? "UTC" : ""}`,
@@ -36,7 +41,12 @@ function summary(view, call) {
       Sent: bytes(call.request_bytes),
       Received: bytes(call.response_bytes),
       "Asked by the server in": callLink(call.parent_id, `call ${call.parent_id}`),
-      "Asked of the client": call.questions.length > 0 && h("span.links", call.questions.map((each) => h("span", callLink(each.id, callName(each)), " ", status(each)))),
+      "Asked of the client":
+        call.questions.length > 0 &&
+        h(
+          "span.links",
+          call.questions.map((each) => h("span", callLink(each.id, callName(each)), " ", status(each))),
+        ),
       Trace: filterLink("trace", call.trace_id),
     }),
   ];
@@ -44,10 +54,13 @@ function summary(view, call) {
 
 /** What belongs to the session, but tells the story of this call: the server's stderr, and its questions. */
 async function meanwhile(call, signal) {
-  const end = call.duration_ms === null ? "" : `until:${new Date(instant(call.started_at) + call.duration_ms + 1).toISOString()}`;
+  const end =
+    call.duration_ms === null ? "" : `until:${new Date(instant(call.started_at) + call.duration_ms + 1).toISOString()}`;
   const during = `session:${call.session_id} since:${call.started_at} ${end}`;
   const [stderr, asked] = await Promise.all([
-    get("frames", { q: `${during} kind:stderr`, limit: PORTION, preview: PREVIEW, order: "newest" }, signal),
+    call.frames[0]?.head
+      ? { items: [] }
+      : get("frames", { q: `${during} kind:stderr`, limit: PORTION, preview: PREVIEW, order: "newest" }, signal),
     get("calls", { q: `${during} dir:s2c`, limit: PORTION }, signal),
   ]);
   const frames = new Map([...stderr.items, ...call.frames].map((frame) => [frame.id, frame]));
@@ -62,7 +75,11 @@ export function callView(view) {
   const [top, list] = [h("div.stack"), h("div.stack.tight")];
 
   function entry(frame) {
-    if (frame.skipped) return button(`Show more of the ${count(frame.skipped)} frames in between`, () => ((portion += 5 * PORTION), draw()));
+    if (frame.skipped)
+      return button(
+        `Show more of the ${count(frame.skipped)} frames in between`,
+        () => ((portion += 5 * PORTION), draw()),
+      );
     const chosen = String(frame.id) === view.params.frame;
     const telling = ["req", "resp", "invalid"].includes(frame.kind);
     const atEdge = frame.id === call.frames[0].id || frame.id === call.frames.at(-1).id;

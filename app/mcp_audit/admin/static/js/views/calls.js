@@ -11,7 +11,8 @@ import { listing } from "../parts/listing.js";
 import { table } from "../parts/table.js";
 import { tone } from "../words.js";
 
-const detail = (call) => h(tone(call.status) === "bad" ? "span.error" : "span.dim", clip(call.error ?? call.subject ?? "", 300));
+const detail = (call) =>
+  h(tone(call.status) === "bad" ? "span.error" : "span.dim", clip(call.error ?? call.subject ?? "", 300));
 
 const COLUMNS = [
   { title: "Started", style: "time.wide", cell: (call) => time(call.started_at) },

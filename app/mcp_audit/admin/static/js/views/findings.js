@@ -18,9 +18,15 @@ function accept(server) {
   const box = dialog(`Accept the tools of ${server}?`);
   box.attempt(async () => {
     const { changes, digest } = await get(path, {}, box.signal);
-    const intro = changes.length ? `Its latest tools become its baseline, with ${plural(changes.length, "change")}.` : "Its tools match its baseline again. Accepting closes the findings.";
-    fill(box.body, h("p", intro), changes.map((change) => [h("h3", clip(change.message, 500)), diff(change.diff)]));
-    box.offer("Accept", "primary", async () => {
+    const intro = changes.length
+      ? `Its latest tools become its baseline, with ${plural(changes.length, "change")}.`
+      : "Its tools match its baseline again. Accepting closes the findings.";
+    fill(
+      box.body,
+      h("p", intro),
+      changes.map((change) => [h("h3", clip(change.message, 500)), diff(change.diff)]),
+    );
+    box.offer(["Accept", "Accepting…"], "primary", async () => {
       await request(`${path}/accept`, { method: "POST", params: { digest } });
       toast(`Accepted the tools of ${server}`);
       go(location.hash);
@@ -31,32 +37,68 @@ function accept(server) {
 function entry(finding) {
   const isOpenDrift = finding.kind === "drift" && !finding.accepted;
   const summary = [
-    badge(finding.kind, finding.kind === "drift" ? "warn" : "bad"), h("b.grow", clip(finding.message, 500)),
-    finding.accepted && badge("accepted", "good"), h("span.dim.wide", finding.server), h("span.dim.when.wide", time(finding.at)),
+    badge(finding.kind, finding.kind === "drift" ? "warn" : "bad"),
+    h("b.grow", clip(finding.message, 500)),
+    finding.accepted && badge("accepted", "good"),
+    h("span.dim.wide", finding.server),
+    h("span.dim.when.wide", time(finding.at)),
   ];
-  const body = () => h("div.stack",
-    h(finding.message.length > 90 ? "p" : "p.narrow", longText(finding.message)),
-    h("div.heading",
-      facts({
-        Rule: h("code", finding.rule), "At fault": finding.side, Server: filterLink("server", finding.server), Tool: filterLink("tool", finding.tool),
-        Seen: finding.count === 1 ? "once" : `${count(finding.count)} times`, First: time(finding.first_at),
-        Session: sessionLink(finding.session_id, { call: finding.call_id }), Call: callLink(finding.call_id),
-        Frame: finding.frame_id && h("a", { href: href(`frames/${finding.frame_id}`) }, finding.frame_id),
-      }),
-      isOpenDrift && h("div.actions", button("Accept changes", () => accept(finding.server)))),
-    finding.diff.length > 0 && diff(finding.diff));
+  const body = () =>
+    h(
+      "div.stack",
+      h(finding.message.length > 90 ? "p" : "p.narrow", longText(finding.message)),
+      h(
+        "div.heading",
+        facts({
+          Rule: h("code", finding.rule),
+          "At fault": finding.side,
+          Server: filterLink("server", finding.server),
+          Tool: filterLink("tool", finding.tool),
+          Seen: finding.count === 1 ? "once" : `${count(finding.count)} times`,
+          First: time(finding.first_at),
+          Session: sessionLink(finding.session_id, { call: finding.call_id }),
+          Call: callLink(finding.call_id),
+          Frame: finding.frame_id && h("a", { href: href(`frames/${finding.frame_id}`) }, finding.frame_id),
+        }),
+        isOpenDrift &&
+          h(
+            "div.actions",
+            button("Accept changes", () => accept(finding.server)),
+          ),
+      ),
+      finding.diff.length > 0 && diff(finding.diff),
+    );
   return folded("panel.entry", summary, body, isOpenDrift);
 }
 
 export function findingsView(view) {
-  const { q, params: { kind = "", accepted = "" } } = view;
+  const {
+    q,
+    params: { kind = "", accepted = "" },
+  } = view;
   const element = h("div.stack.tight");
   const link = (changed) => href("findings", { q, kind, accepted, ...changed });
   const controls = [
-    segments(Object.entries({ All: "", Drift: "drift", Protocol: "protocol" }).map(([label, value]) => [label, link({ kind: value }), value === kind])),
-    segments(Object.entries({ Open: "", "Accepted too": "true" }).map(([label, value]) => [label, link({ accepted: value }), value === accepted])),
+    segments(
+      Object.entries({ All: "", Drift: "drift", Protocol: "protocol" }).map(([label, value]) => [
+        label,
+        link({ kind: value }),
+        value === kind,
+      ]),
+    ),
+    segments(
+      Object.entries({ Open: "", "Accepted too": "true" }).map(([label, value]) => [
+        label,
+        link({ accepted: value }),
+        value === accepted,
+      ]),
+    ),
   ];
-  const nothing = () => empty("No findings", "A finding appears here when a server's tools change from its baseline, or when a client or server breaks the protocol.");
+  const nothing = () =>
+    empty(
+      "No findings",
+      "A finding appears here when a server's tools change from its baseline, or when a client or server breaks the protocol.",
+    );
   const rows = { element, update: keyedChildren(element, (finding) => finding.id, entry) };
   return listing(view, { noun: "finding", rows, controls, params: { kind, accepted }, nothing, frame: "div.cards" });
 }

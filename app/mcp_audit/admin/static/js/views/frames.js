@@ -11,12 +11,12 @@ import { direction, frameBody, gist, kind } from "../parts/frame.js";
 import { listing } from "../parts/listing.js";
 import { table } from "../parts/table.js";
 
-const name = (frame) => clip(frame.tool ?? frame.method ?? frame.kind, 200);
+const name = (frame) => clip((frame.kind !== "notif" && frame.tool) || (frame.method ?? frame.kind), 200);
 
 const COLUMNS = [
   { title: "Time", style: "time.wide", cell: (frame) => time(frame.at) },
   { title: "Kind", style: "state", cell: (frame) => [direction(frame), kind(frame)] },
-  { title: "Of", style: "name", cell: name },
+  { title: "Subject", style: "name", cell: name },
   { title: "Content", style: "rest.code.wide", cell: gist },
   { title: "Server", style: "label.wider", cell: (frame) => filterLink("server", frame.server) },
   { title: "Session", style: "short.wider", cell: (frame) => sessionLink(frame.session_id, { call: frame.call_id }) },
@@ -24,7 +24,8 @@ const COLUMNS = [
 ];
 
 export function framesView(view) {
-  const link = (frame) => (frame.call_id ? href(`calls/${frame.call_id}`, { frame: frame.id }) : href(`frames/${frame.id}`));
+  const link = (frame) =>
+    frame.call_id ? href(`calls/${frame.call_id}`, { frame: frame.id }) : href(`frames/${frame.id}`);
   const rows = table({ label: "Frames", columns: COLUMNS, link, rowStyle: (frame) => frame.kind });
   const kinds = { All: "", Notifications: "kind:notif", stderr: "kind:stderr", Unreadable: "kind:invalid" };
   const controls = [shortcuts(view, ["kind"], kinds), exportButton(view.q)];
@@ -36,9 +37,15 @@ export async function frameView(view) {
   view.root.append(
     heading(view, [h("h1", `Frame ${frame.id}`), direction(frame), kind(frame)]),
     facts({
-      Time: time(frame.at), Method: frame.method, Server: filterLink("server", frame.server), Caller: filterLink("caller", frame.caller),
-      Session: sessionLink(frame.session_id), Call: callLink(frame.call_id), Size: bytes(frame.size),
+      Time: time(frame.at),
+      Method: frame.method,
+      Server: filterLink("server", frame.server),
+      Caller: filterLink("caller", frame.caller),
+      Session: sessionLink(frame.session_id),
+      Call: callLink(frame.call_id),
+      Size: bytes(frame.size),
     }),
-    panel(null, frameBody(frame, true)));
+    panel(null, frameBody(frame, true)),
+  );
   view.failed(null);
 }

@@ -19,13 +19,24 @@ const HANGING = "status:pending status:slow";
 const MOST_HANGING = 5;
 const MOST_TOOLS = 200;
 
-const figure = (title, field, format, style = "", help = null) =>
-  ({ title, help, style: `number.${style}`, cell: (row) => format(row[field], row), sortBy: (row) => row[field] });
+const figure = (title, field, format, style = "", help = null) => ({
+  title,
+  help,
+  style: `number.${style}`,
+  cell: (row) => format(row[field], row),
+  sortBy: (row) => row[field],
+});
 const latency = (ms) => h(ms >= words.slow_ms ? "span.slow" : "span", duration(ms));
-const errors = (value, row) => (value ? h("span.error", h("small.wide", `${percent(value, row.calls)} `), count(value)) : h("span.dim", "0"));
+const errors = (value, row) =>
+  value ? h("span.error", h("small.wide", `${percent(value, row.calls)} `), count(value)) : h("span.dim", "0");
 
 const COLUMNS = [
-  { title: "Tool", style: "name.rest", cell: (row) => (row.tool ? callName(row) : h("span.dim", callName(row))), sortBy: callName },
+  {
+    title: "Tool",
+    style: "name.rest",
+    cell: (row) => (row.tool ? callName(row) : h("span.dim", callName(row))),
+    sortBy: callName,
+  },
   { title: "Server", style: "label.wide", cell: (row) => clip(row.server, 200), sortBy: (row) => row.server },
   figure("Calls", "calls", count),
   figure("Errors", "errors", errors, "roomy"),
@@ -38,13 +49,30 @@ const COLUMNS = [
 
 function tiles({ total, statuses }, q) {
   const tile = (title, value, detail, filter, style = "") =>
-    h(`a.panel.tile.${style}`, { href: href("calls", { q: both(q, filter) }) }, h("span", title), h("b", value), h("small", detail));
+    h(
+      `a.panel.tile.${style}`,
+      { href: href("calls", { q: both(q, filter) }) },
+      h("span", title),
+      h("b", value),
+      h("small", detail),
+    );
   const [worst] = Object.keys(statuses).filter((status) => tone(status) === "bad");
   return [
     tile("Calls", count(total.calls), `${bytes(total.request_bytes)} sent, ${bytes(total.response_bytes)} received`),
-    tile("Failed", count(total.errors), worst ? `${percent(total.errors, total.calls)}, most often ${worst}` : "No failures", "status:error", worst && "bad"),
+    tile(
+      "Failed",
+      count(total.errors),
+      worst ? `${percent(total.errors, total.calls)}, most often ${worst}` : "No failures",
+      "status:error",
+      worst && "bad",
+    ),
     tile("Pending", count(total.pending), "Not answered yet", "status:pending"),
-    tile("Latency, p95", duration(total.p95_ms), `p50 ${duration(total.p50_ms)}, p99 ${duration(total.p99_ms)}`, total.p95_ms && `duration:>=${total.p95_ms}ms`),
+    tile(
+      "Latency, p95",
+      duration(total.p95_ms),
+      `p50 ${duration(total.p50_ms)}, p99 ${duration(total.p99_ms)}`,
+      total.p95_ms && `duration:>=${total.p95_ms}ms`,
+    ),
   ];
 }
 
@@ -58,15 +86,37 @@ function charts(q) {
   const failures = { label: "failed calls", style: "bad", value: (point) => point.errors };
   return [
     chart({ title: "Rate", shape: "bars", series: [rate], format: compact, open: opener() }),
-    chart({ title: "Failures", shape: "bars", series: [failures], format: count, axis: compact, open: opener("status:error") }),
-    chart({ title: "Latency", shape: "line", series: ["p50", "p95", "p99"].map(percentile), format: duration, scaleFor: logarithmic, open: opener() }),
+    chart({
+      title: "Failures",
+      shape: "bars",
+      series: [failures],
+      format: count,
+      axis: compact,
+      open: opener("status:error"),
+    }),
+    chart({
+      title: "Latency",
+      shape: "line",
+      series: ["p50", "p95", "p99"].map(percentile),
+      format: duration,
+      scaleFor: logarithmic,
+      open: opener(),
+    }),
   ];
 }
 
 function toolTable(q) {
-  const filter = (row) => both(q, term("server", row.server), row.tool ? term("tool", row.tool) : term("method", row.method));
+  const filter = (row) =>
+    both(q, term("server", row.server), row.tool ? term("tool", row.tool) : term("method", row.method));
   const key = (row) => JSON.stringify([row.server, row.method, row.tool]);
-  return table({ label: "Tools", columns: COLUMNS, key, link: (row) => href("calls", { q: filter(row) }), order: "-calls", most: MOST_TOOLS });
+  return table({
+    label: "Tools",
+    columns: COLUMNS,
+    key,
+    link: (row) => href("calls", { q: filter(row) }),
+    order: "-calls",
+    most: MOST_TOOLS,
+  });
 }
 
 function hangingCalls(q) {
@@ -95,8 +145,17 @@ export function overviewView(view) {
   const { q, signal } = view;
   const [totals, remark, nothing] = [h("div.tiles"), h("span.dim"), h("section.panel", h("footer", "Loading…"))];
   const [graphs, tools, waiting] = [charts(q), toolTable(q), hangingCalls(q)];
-  const content = h("div.stack", { hidden: true }, totals, h("div.charts", graphs.map((graph) => graph.element)), waiting.element,
-    panel([h("h2.grow", "Tools and methods"), remark], tools.element));
+  const content = h(
+    "div.stack",
+    { hidden: true },
+    totals,
+    h(
+      "div.charts",
+      graphs.map((graph) => graph.element),
+    ),
+    waiting.element,
+    panel([h("h2.grow", "Tools and methods"), remark], tools.element),
+  );
   toolbar(view, shortcuts(view, ["since", "until"], PERIODS), exportButton(q));
   view.root.append(content, nothing);
 

@@ -19,15 +19,30 @@ const FRAME_PAGES = 3;
 
 function summary(view, session) {
   const { id, replay_of: original } = session;
-  const title = [h("h1", h("span.dim", `${id} `), clip(session.client ?? "unnamed client", 200), h("span.dim", " → "), session.server), sessionState(session)];
-  const identity = badge(session.verified ? `verified by ${session.identity}` : "not verified", session.verified ? "good" : "plain");
+  const title = [
+    h(
+      "h1",
+      h("span.dim", `${id} `),
+      clip(session.client ?? "unnamed client", 200),
+      h("span.dim", " → "),
+      session.server,
+    ),
+    sessionState(session),
+  ];
+  const proof = { proof: [`sessions/${id}/proof`, "Its frames, with what a third party needs to verify them"] };
+  const identity = badge(
+    session.verified ? `verified by ${session.identity}` : "not verified",
+    session.verified ? "good" : "plain",
+  );
   return [
-    heading(view, title, exportButton(`session:${id}`, id), replayButton(id), deleteButton(session)),
+    heading(view, title, exportButton(`session:${id}`, proof), replayButton(id), deleteButton(session)),
     facts({
       Started: time(session.started_at),
       Length: sessionLength(session),
       Calls: h("a", { href: href("calls", { q: `session:${id}` }) }, count(session.calls)),
-      Errors: session.errors ? h("a.error", { href: href("calls", { q: `session:${id} status:error` }) }, count(session.errors)) : "0",
+      Errors: session.errors
+        ? h("a.error", { href: href("calls", { q: `session:${id} status:error` }) }, count(session.errors))
+        : "0",
       Caller: session.caller && [filterLink("caller", session.caller), " ", identity],
       Address: session.address !== session.caller && session.address,
       Protocol: `${session.transport} ${session.protocol_version ?? ""}`,
@@ -35,7 +50,8 @@ function summary(view, session) {
       Command: session.command && h("code", clip(session.command.join(" "), 2000)),
       Folder: session.cwd,
       "Recorded only": session.filter && h("code", session.filter),
-      "Replay of": original && (original.startsWith("s") ? sessionLink(original) : callLink(original, `call ${original}`)),
+      "Replay of":
+        original && (original.startsWith("s") ? sessionLink(original) : callLink(original, `call ${original}`)),
     }),
   ];
 }
@@ -45,7 +61,12 @@ async function framesAround(view, calls, isLatest) {
   const end = Math.max(...calls.items.map((call) => instant(call.started_at) + (call.duration_ms ?? 0)));
   const since = calls.next_cursor ? `since:${calls.items.at(-1).started_at}` : "";
   const until = isLatest || !calls.items.length ? "" : `until:${new Date(end + 1).toISOString()}`;
-  const params = { q: `session:${view.id} -kind:http ${since} ${until}`, limit: FRAMES, preview: 400, order: isLatest ? "newest" : "oldest" };
+  const params = {
+    q: `session:${view.id} -kind:http ${since} ${until}`,
+    limit: FRAMES,
+    preview: 400,
+    order: isLatest ? "newest" : "oldest",
+  };
   const found = { items: [], next_cursor: null };
   for (let page = 0; page === 0 || (page < FRAME_PAGES && found.next_cursor); page++) {
     const { items, next_cursor } = await get("frames", { ...params, cursor: found.next_cursor }, view.signal);
@@ -59,12 +80,19 @@ export function sessionView(view) {
   let [until, cursor, chart] = [params.until, params.cursor, null];
   const [top, pager, sides, middle] = [h("div.stack"), h("span.links"), h("div.sides"), h("div")];
   const pending = `session:${id} status:pending -method:subscriptions/listen`;
-  const page = () => get("calls", { q: `session:${id} ${until ? `until:${until}` : ""}`, limit: CALLS, cursor }, signal);
+  const page = () =>
+    get("calls", { q: `session:${id} ${until ? `until:${until}` : ""}`, limit: CALLS, cursor }, signal);
 
   /** The latest calls or, if the call that the address names is older, those that lead up to it. */
   async function pageWithCall() {
     const calls = await page();
-    if (chart || !/^\d+$/.test(params.call) || !calls.next_cursor || calls.items.some((call) => String(call.id) === params.call)) return calls;
+    if (
+      chart ||
+      !/^\d+$/.test(params.call) ||
+      !calls.next_cursor ||
+      calls.items.some((call) => String(call.id) === params.call)
+    )
+      return calls;
     const call = await get(`calls/${params.call}`, { preview: 0 }, signal);
     until = new Date(instant(call.started_at) + 1).toISOString();
     return page();
@@ -84,9 +112,11 @@ export function sessionView(view) {
     const session = await get(`sessions/${id}`, {}, signal);
     const calls = await pageWithCall();
     const frames = await framesAround(view, calls, !until && !cursor);
-    const stuck = calls.next_cursor && (await get("calls", { q: pending, cursor: calls.next_cursor, limit: 1 }, signal)).items.length > 0;
+    const stuck =
+      calls.next_cursor &&
+      (await get("calls", { q: pending, cursor: calls.next_cursor, limit: 1 }, signal)).items.length > 0;
     const first = !chart;
-    chart ??= waterfall(instant(session.started_at), params.call);
+    chart ??= waterfall(params.call);
     if (first) middle.append(panel([h("h2.grow", "Waterfall"), pager], chart.element));
     redraw(top, session, () => summary(view, session));
     redraw(sides, { ...session, calls: 0, errors: 0, last_at: 0 }, capabilities);

@@ -9,21 +9,40 @@ import { table } from "../parts/table.js";
 
 export const sessionState = (session) => [
   session.ended_at ? badge("ended") : badge("open", "good"),
-  session.inferred && badge("inferred", "plain", "The protocol named no session. These calls share a server, caller and client."),
+  session.inferred &&
+    badge("inferred", "plain", "The protocol named no session. These calls share a server, caller and client."),
   session.replay_of && badge("replay", "busy"),
 ];
 
-export const sessionLength = (session) => duration(instant(session.ended_at ?? session.last_at) - instant(session.started_at));
+export const sessionLength = (session) =>
+  duration(instant(session.ended_at ?? session.last_at) - instant(session.started_at));
 
 const COLUMNS = [
   { title: "Started", style: "time.wide", cell: (session) => time(session.started_at) },
-  { title: "Session", style: "name.rest", cell: (it) => [h("span.dim", `${it.id} `), clip(it.client ?? "unnamed client", 200), h("span.dim", " → "), it.server] },
+  {
+    title: "Session",
+    style: "name.rest",
+    cell: (it) => [
+      h("span.dim", `${it.id} `),
+      clip(it.client ?? "unnamed client", 200),
+      h("span.dim", " → "),
+      it.server,
+    ],
+  },
   { title: "State", style: "states.wide", cell: sessionState },
   { title: "Caller", style: "label.wide", cell: (session) => filterLink("caller", session.caller) },
-  { title: "Protocol", style: "states.wider", cell: (it) => h("span.dim", `${it.transport} ${it.protocol_version ?? ""}`) },
+  {
+    title: "Protocol",
+    style: "states.wider",
+    cell: (it) => h("span.dim", `${it.transport} ${it.protocol_version ?? ""}`),
+  },
   { title: "Length", style: "number.wide", cell: sessionLength },
   { title: "Calls", style: "number", cell: (session) => count(session.calls) },
-  { title: "Errors", style: "number", cell: (session) => h(session.errors ? "span.error" : "span.dim", count(session.errors)) },
+  {
+    title: "Errors",
+    style: "number",
+    cell: (session) => h(session.errors ? "span.error" : "span.dim", count(session.errors)),
+  },
 ];
 
 export function sessionsView(view) {

@@ -7,7 +7,8 @@ import { note } from "../parts/notices.js";
 export function signInView(view, refusal, done) {
   const input = h("input", { id: "token", type: "password", required: true, autocomplete: "current-password" });
   const trouble = h("div");
-  const refuse = (error) => fill(trouble, note("bad", error.status === 401 ? "That is not this recorder's token." : error.message));
+  const refuse = (error) =>
+    fill(trouble, note("bad", error.status === 401 ? "That is not this recorder's token." : error.message));
 
   function onsubmit(event) {
     event.preventDefault();
@@ -15,12 +16,23 @@ export function signInView(view, refusal, done) {
   }
 
   view.root.append(
-    h("form.panel.signin", { onsubmit },
+    h(
+      "form.panel.signin",
+      { onsubmit },
       h("h1", "Sign in"),
-      h("p.dim", "Open the link that mcp-audit printed when it started, or paste what ", h("code", "mcp-audit token"), " prints."),
-      h("label", { for: "token" }, "Admin token"), input, trouble,
+      h(
+        "p.dim",
+        "Open the link that mcp-audit printed when it started, or paste what ",
+        h("code", "mcp-audit token"),
+        " prints.",
+      ),
+      h("label", { for: "token" }, "Admin token"),
+      input,
+      trouble,
       h("button.primary", "Sign in"),
-      h("p.dim", "This browser stays signed in until you sign out.")));
+      h("p.dim", "This browser stays signed in until you sign out."),
+    ),
+  );
   if (refusal) refuse(refusal);
   view.failed(null);
   input.focus();

@@ -1,0 +1,16 @@
+// Long lists, drawn a portion at a time.
+
+import { button } from "../dom.js";
+import { count } from "../format.js";
+
+/** The nodes for the first `size` of `items`, then a button that turns into the next ones. `draw` gets the index too. */
+export function inPortions(items, size, draw, from = 0) {
+  const end = from + size;
+  const more = button(`Show more (${count(items.length - end)} left)`, () =>
+    more.replaceWith(...inPortions(items, size, draw, end)),
+  );
+  return [
+    ...items.slice(from, end).map((item, index) => draw(item, from + index)),
+    ...(items.length > end ? [more] : []),
+  ];
+}

@@ -1,0 +1,127 @@
+// One trail: what the agent says it did, beside what the wire saw.
+
+import { href } from "../address.js";
+import { ask } from "../api.js";
+import { button, folded, h, keyedChildren, redraw } from "../dom.js";
+import { clip, count, duration, instant, plural } from "../format.js";
+import { members, pick, unquote } from "../json.js";
+import { live } from "../live.js";
+import { badge, callLink, callName, facts, filterLink, heading, status, time } from "../parts/cells.js";
+import { changeLines, diff } from "../parts/diff.js";
+import { exportButton } from "../parts/export.js";
+import { segments } from "../parts/filter.js";
+import { note } from "../parts/notices.js";
+import { longText, tree } from "../parts/tree.js";
+import { intent, trailStatus } from "./trails.js";
+
+const ENTRIES = 300;
+const PHASES = {
+  All: "",
+  Input: "INPUT_SNAPSHOT",
+  Reasoning: "REASONING",
+  Decision: "DECISION",
+  Execution: "EXECUTION",
+  Verification: "VERIFICATION",
+};
+const LEVELS = { warn: "warn", error: "bad" };
+const INFERRED = {
+  host: "It came from the agent's host process during the trail.",
+  caller: "It came from the same caller during the trail.",
+};
+
+function summary(view, trail) {
+  const report = { report: [`trails/${trail.id}/report`, "The whole trail as a Markdown report"] };
+  return [
+    heading(view, [h("h1", intent(trail)), trailStatus(trail)], exportButton(`trace:${trail.id}`, report)),
+    trail.flags > 0 &&
+      note(
+        "bad",
+        `In ${plural(trail.flags, "event")} the agent claims a success where the recorder saw the call fail.`,
+      ),
+    facts({
+      Agent: clip(trail.agent, 200),
+      Caller: filterLink("caller", trail.caller),
+      Started: time(trail.started_at),
+      Duration: trail.duration_ms !== null && duration(trail.duration_ms),
+      Events: count(trail.events),
+      "Observed calls": `${trail.calls_complete ? "" : "over "}${count(trail.calls)}`,
+      Failed: h(trail.failed_calls ? "span.error" : "span", count(trail.failed_calls)),
+      Id: h("code", trail.id),
+    }),
+    trail.context !== "null" &&
+      folded("panel.entry", [h("b", "Context"), h("span.gist", clip(trail.context, 300))], () =>
+        h("div.stack", tree(trail.context)),
+      ),
+  ];
+}
+
+function event({ phase, level, message, metadata, flag, call_id }) {
+  const [before, after] = ["before", "after"].map((name) => unquote(pick(metadata, name)));
+  const body = () =>
+    h(
+      "div.stack.tight",
+      flag && note("bad", h("span", flag), callLink(call_id, `Open call ${call_id}`)),
+      message?.length > 50 && h("p.prose", longText(message)),
+      (before ?? after) !== undefined &&
+        diff(changeLines({ path: unquote(pick(metadata, "filePath")) ?? "before and after", before, after })),
+      members(metadata).next().done ? h("p.dim", "No metadata") : tree(metadata),
+    );
+  const line = [
+    badge(phase?.toLowerCase() ?? "erased", "plain"),
+    level in LEVELS && badge(level, LEVELS[level]),
+    h("span.said", clip(message ?? "", 300)),
+    flag && badge("contradicted", "bad"),
+  ];
+  return folded(`panel.entry.claimed.${flag ? "flagged" : ""}`, line, body, Boolean(flag));
+}
+
+const observed = (call) =>
+  h(
+    `div.panel.observed.${call.flagged ? "flagged" : ""}`,
+    h("a.row-link", { href: href(`calls/${call.id}`) }, callName(call)),
+    status(call),
+    call.inferred && badge("inferred", "plain", INFERRED[call.link]),
+    h("span.dim.said", call.server),
+    h("span.dim.when", duration(call.duration_ms)),
+  );
+
+export function trailView(view) {
+  const { phase = "" } = view.params;
+  let [trail, limit] = [null, ENTRIES];
+  const [top, earlier, list] = [h("div.stack"), h("div"), h("ol.story")];
+  const row = (entry) =>
+    h(
+      "li",
+      h("span.dim.when", `+${duration(Math.max(0, instant(entry.at) - instant(trail.started_at)))}`),
+      entry.type === "event" ? event(entry) : observed(entry),
+    );
+  const draw = keyedChildren(list, (entry) => entry.type + entry.id, row);
+  const showEarlier = () => ((limit *= 3), load().catch(view.failed));
+
+  async function load() {
+    trail = await ask(`trails/${view.id}`, {
+      params: { phase, limit },
+      verbatim: ["context", "metadata"],
+      signal: view.signal,
+    });
+    redraw(top, { ...trail, timeline: null }, () => summary(view, trail));
+    redraw(
+      earlier,
+      trail.omitted,
+      (left) => left > 0 && button(`Show earlier entries (${count(left)} left)`, showEarlier),
+    );
+    draw(trail.timeline);
+  }
+
+  const phases = segments(
+    Object.entries(PHASES).map(([label, value]) => [label, href(view.path, { phase: value }), value === phase]),
+  );
+  const titles = h(
+    "div.story.titles",
+    h("span"),
+    h("h2.claimed", "Self-reported by the agent"),
+    h("h2.observed", "Observed on the wire"),
+  );
+  view.root.append(top, h("div.toolbar", phases), earlier, titles, list);
+  return live(view, load, { every: 1000, held: () => trail && trail.status !== "active" });
+}
