@@ -1,5 +1,6 @@
 """Real servers and a real client for the tests of replay, diff and mock."""
 
+import re
 import socket
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from mcp import types
 
 from mcp_audit import replay
 from mcp_audit.net import free_port
-from tests.support.cli import eventually
+from tests.support.cli import COMMAND, eventually
 
 SHOP = [sys.executable, str(Path(__file__).with_name("shop.py"))]
 KEY = "correct-horse-battery"
@@ -43,14 +44,26 @@ async def shop_around(client):
 
 @contextmanager
 def listening(command, port, **options):
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, **options)
     try:
         eventually(lambda: process.poll() is not None or _is_open(port))
-        assert process.poll() is None
+        assert process.poll() is None, "the server exited at its start"
         yield f"http://127.0.0.1:{port}"
     finally:
         process.kill()
         process.wait()
+
+
+@contextmanager
+def mocked(session):
+    """`mcp-audit mock` on a port of its own choice."""
+    with subprocess.Popen([*COMMAND, "mock", session, "--listen", "0"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            found = re.search(r"http://[\d.:]+", said := process.stderr.readline())
+            assert found, said + process.stderr.read()
+            yield found[0]
+        finally:
+            process.kill()
 
 
 @contextmanager

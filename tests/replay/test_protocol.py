@@ -7,9 +7,8 @@ import httpx
 import pytest
 
 from mcp_audit import replay
-from mcp_audit.net import free_port
 from mcp_audit.record import open_store
-from tests.replay.stage import again, listening
+from tests.replay.stage import again, mocked
 from tests.support.cli import COMMAND, run
 from tests.support.traffic import Traffic, notification, request, result, stateless
 from tests.support.upstream import JSON, Scripted, event
@@ -173,8 +172,7 @@ def test_mock_answers_like_calls_in_order_under_live_ids(counter):
 
 
 def test_mock_refuses_foreign_pages_and_starts_over_for_each_client(counter):
-    port = free_port()
-    with listening([*COMMAND, "mock", "s1", "--listen", port], port) as origin, httpx.Client(trust_env=False) as http:
+    with mocked("s1") as origin, httpx.Client(trust_env=False) as http:
         for client in ("first", "second"):
             asked = request("tools/call", name="next", arguments={"step": 1}, _meta=stateless(client))
             assert http.post(f"{origin}/mcp", json=asked).json()["result"]["content"][0]["text"] == "one"

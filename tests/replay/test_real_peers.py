@@ -13,7 +13,7 @@ import mcp_audit
 from mcp_audit import replay
 from mcp_audit.errors import AuditError
 from mcp_audit.net import free_port
-from tests.replay.stage import KEY, SHOP, again, answering, listening, original, shop_around
+from tests.replay.stage import KEY, SHOP, again, answering, listening, mocked, original, shop_around
 from tests.support import node
 from tests.support.cli import COMMAND, run
 
@@ -135,10 +135,10 @@ async def test_mock_serves_every_kind_of_client_what_the_server_did(record, firs
     async with connect(first_build, mode) as client:
         live = await shop_around(client)
         await client.call_tool("sign_in", {"api_key": KEY})
-    session, port = (await original(record, "tool:price")).session_id, free_port()
+    session = (await original(record, "tool:price")).session_id
     home = {"MCP_AUDIT_HOME": os.environ["MCP_AUDIT_HOME"]}
     pipes = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], "mock", session], env=home)
-    with listening([*COMMAND, "mock", session, "--listen", port], port) as origin:
+    with mocked(session) as origin:
         url = f"{origin}/mcp"
         ways = [
             (url, "auto"),
