@@ -1,37 +1,34 @@
 """The report for people. Every name and sentence in it comes from strangers, and is kept as text."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from urllib.parse import quote
 
 from mcp_audit.deps import mermaid
 from mcp_audit.deps.chains import PER_DIRECT
 from mcp_audit.deps.ranges import ordered
 from mcp_audit.deps.report import Occurrence, Report, Vulnerability
-from mcp_audit.text import printable
+from mcp_audit.markup import bullets, code, codes, plain, table
 
 MARK = "<!-- mcp-audit dependency report -->"  # The first line, by which a report is known to be ours.
 
 _AFRESH = "Versions were resolved afresh: they are what an install would choose today, not what is installed."
-# Markup, and the starts of what GitHub turns into links, mentions and mathematics.
-_ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$@]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )", re.IGNORECASE)
 
 
 def render(report: Report) -> str:
     blocks = [
-        f"{MARK}\n# Dependency audit of {_code(report.source)}",
+        f"{MARK}\n# Dependency audit of {code(report.source)}",
         f"**{report.headline()}**",
-        _table([[level.title() for level in report.counts], [str(count) for count in report.counts.values()]]),
-        _bullets(_circumstances(report)),
+        table([[level.title() for level in report.counts], [str(count) for count in report.counts.values()]]),
+        bullets(_circumstances(report)),
     ]
     if report.unaudited:
         blocks += [
             "## Not audited in full",
-            _bullets(f"{_code(gap.name)} {_text(gap.reason)}" for gap in report.unaudited),
+            bullets(f"{code(gap.name)} {plain(gap.reason)}" for gap in report.unaudited),
         ]
     if report.vulnerabilities:
-        blocks += ["## What to upgrade", _table(_upgrades(report)), "## Vulnerabilities"]
+        blocks += ["## What to upgrade", table(_upgrades(report)), "## Vulnerabilities"]
         traced: dict[str, str] = {}
         for vulnerability in report.vulnerabilities:
             blocks += _vulnerability(vulnerability, traced)
@@ -41,11 +38,11 @@ def render(report: Report) -> str:
 
 def _circumstances(report: Report) -> Iterator[str]:
     if report.projects:
-        yield f"Project: {_codes(report.projects)}"
-    yield f"Advisories: {_code(report.advisories)}, read at {report.audited_at}"
+        yield f"Project: {codes(report.projects)}"
+    yield f"Advisories: {code(report.advisories)}, read at {report.audited_at}"
     if report.resolved_afresh:
         yield _AFRESH
-    yield from map(_text, report.notes)
+    yield from map(plain, report.notes)
 
 
 def _upgrades(report: Report) -> Iterator[list[str]]:
@@ -61,7 +58,7 @@ def _upgrades(report: Report) -> Iterator[list[str]]:
             packages[str(each)].append(each)
         dev = " (development only)" if all(each.dev_only for _, each in found) else ""
         count = len({vulnerability.id for vulnerability, _ in found})
-        yield [_code(direct) + dev, found[0][0].severity, str(count), ", ".join(map(_goal, packages.values()))]
+        yield [code(direct) + dev, found[0][0].severity, str(count), ", ".join(map(_goal, packages.values()))]
 
 
 def _goal(occurrences: list[Occurrence]) -> str:
@@ -69,65 +66,43 @@ def _goal(occurrences: list[Occurrence]) -> str:
     name, ecosystem = occurrences[0].name, occurrences[0].ecosystem
     fixes = [each.fixed_version for each in occurrences if each.fixed_version]
     if not fixes:
-        return f"{_code(name)} (no fix known)"
-    goal = _code(f"{name}@{max(fixes, key=lambda version: ordered(ecosystem, version))}")
+        return f"{code(name)} (no fix known)"
+    goal = code(f"{name}@{max(fixes, key=lambda version: ordered(ecosystem, version))}")
     return goal if len(fixes) == len(occurrences) else f"{goal} (fixes {len(fixes)} of {len(occurrences)})"
 
 
 def _vulnerability(vulnerability: Vulnerability, traced: dict[str, str]) -> Iterator[str]:
-    names = _codes(dict.fromkeys(each.name for each in vulnerability.packages))
-    yield f"### {vulnerability.severity.title()}: {_text(vulnerability.id)} in {names}"
+    names = codes(dict.fromkeys(each.name for each in vulnerability.packages))
+    yield f"### {vulnerability.severity.title()}: {plain(vulnerability.id)} in {names}"
     if vulnerability.summary:
-        yield f"> {_text(vulnerability.summary)}"
-    link = f"[{_text(vulnerability.id)}](https://osv.dev/vulnerability/{quote(vulnerability.id, safe='')})"
+        yield f"> {plain(vulnerability.summary)}"
+    link = f"[{plain(vulnerability.id)}](https://osv.dev/vulnerability/{quote(vulnerability.id, safe='')})"
     vector = vulnerability.cvss_vector
     lines = [
-        f"Ids: {', '.join([link, *map(_text, vulnerability.aliases)])}",
-        f"CVSS: {vulnerability.cvss_score} ({_code(vector)})" if vector else "CVSS: not scored",
-        f"CWE: {_text(', '.join(vulnerability.cwe)) or 'not classified'}",
+        f"Ids: {', '.join([link, *map(plain, vulnerability.aliases)])}",
+        f"CVSS: {vulnerability.cvss_score} ({code(vector)})" if vector else "CVSS: not scored",
+        f"CWE: {plain(', '.join(vulnerability.cwe)) or 'not classified'}",
     ]
     for each in vulnerability.packages:
         first = traced.setdefault(f"{each.ecosystem} {each}", vulnerability.id)
         lines.append("\n  - ".join(_occurrence(each, None if first == vulnerability.id else first)))
-    yield _bullets(lines)
+    yield bullets(lines)
 
 
 def _occurrence(each: Occurrence, traced_under: str | None) -> Iterator[str]:
     role = "development only" if each.dev_only else "the project itself" if each.is_project else "needed at run time"
-    yield f"Package: {_code(str(each))} ({each.ecosystem}, {role})"
-    yield f"Affected: {_codes(each.affected_ranges) or 'not stated'}"
-    yield f"Fixed in: {_code(each.fixed_version) if each.fixed_version else 'no known version'}"
+    yield f"Package: {code(str(each))} ({each.ecosystem}, {role})"
+    yield f"Affected: {codes(each.affected_ranges) or 'not stated'}"
+    yield f"Fixed in: {code(each.fixed_version) if each.fixed_version else 'no known version'}"
     if not each.chains:
         yield "Chains: none; it is locked, but nothing is known to need it"
     if not each.direct_dependencies:
         return
-    yield f"Direct dependency to upgrade: {_codes(each.direct_dependencies)}"
+    yield f"Direct dependency to upgrade: {codes(each.direct_dependencies)}"
     if traced_under and len(each.chains) > PER_DIRECT:
-        yield f"Chains: as under {_text(traced_under)}"
+        yield f"Chains: as under {plain(traced_under)}"
     else:
         heading = (
             "Chains:" if each.chains_complete else f"Chains (the shortest {PER_DIRECT} for each direct dependency):"
         )
-        yield "\n    - ".join([heading, *(_code(" > ".join(chain)) for chain in each.chains)])
-
-
-def _text(text: str) -> str:
-    return _ACTIVE.sub(r"\\\g<0>", printable(text.strip()))
-
-
-def _code(text: str) -> str:
-    """A code span. The two characters that could end it or its table cell are spelt out, as controls are."""
-    return "`" + (printable(text).replace("`", r"\u0060").replace("|", r"\u007c") or " ") + "`"
-
-
-def _codes(texts: Iterable[str]) -> str:
-    return ", ".join(map(_code, texts))
-
-
-def _bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {line}" for line in lines)
-
-
-def _table(rows: Iterable[list[str]]) -> str:
-    head, *body = rows
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
+        yield "\n    - ".join([heading, *(code(" > ".join(chain)) for chain in each.chains)])

@@ -1,17 +1,21 @@
 """The audit as an MCP tool."""
 
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+import anyio
 from mcp.server.mcpserver import Context, ListRoots, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp_types import ListRootsResult, ToolAnnotations
 from pydantic import Field
 
 from mcp_audit.deps import markdown, sources
-from mcp_audit.deps.audit import STEPS, advisories_for, audit
+from mcp_audit.deps.audit import STEPS, Progress, advisories_for, audit
 from mcp_audit.errors import AuditError
 from mcp_audit.files import replacing
 from mcp_audit.settings import Settings
@@ -40,7 +44,7 @@ def register(server: MCPServer, settings: Settings) -> None:
         savePath: Annotated[str | None, Field(description=_SAVE_PATH)] = None,
     ) -> str:
         try:
-            return await _audit(settings, context, projectRoot, savePath, _folders(roots))
+            return await _apart(_audit(settings, _progress(context), projectRoot, savePath, _folders(roots)))
         except AuditError as error:
             raise ToolError(str(error)) from error
 
@@ -58,10 +62,37 @@ def _folders(listed: ListRootsResult) -> list[Path]:
     return [Path.cwd(), *(Path(url2pathname(each.path)) for each in addresses if each.netloc in ("", "localhost"))]
 
 
-async def _audit(settings: Settings, context: Context, project: str, save: str | None, folders: list[Path]) -> str:
-    async def progress(done: int, message: str) -> None:
-        await context.report_progress(done, STEPS, message)
+def _progress(context: Context) -> Progress:
+    """May be called from another thread's loop."""
+    loop = asyncio.get_running_loop()
 
+    async def progress(done: int, message: str) -> None:
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(context.report_progress(done, STEPS, message), loop))
+
+    return progress
+
+
+async def _apart(work: Coroutine[Any, Any, str]) -> str:
+    """On a thread and loop of its own: reading a large lock takes a while, and the server's other tools must go on."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+
+    def run() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(asyncio.wait([task]))
+
+    running = asyncio.create_task(anyio.to_thread.run_sync(run))
+    try:
+        await asyncio.shield(running)
+    finally:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(task.cancel)
+        with anyio.CancelScope(shield=True):  # A cancelled audit still stops its programs and removes its files.
+            await running
+    return task.result()
+
+
+async def _audit(settings: Settings, progress: Progress, project: str, save: str | None, folders: list[Path]) -> str:
     source = sources.parse(project)
     if not source:
         raise AuditError(f"Found nothing to audit at '{sources.public(project)}'. Give {sources.FORMS}.")

@@ -13,6 +13,8 @@ from mcp_audit.errors import AuditError
 from mcp_audit.library.places import Place, settings_at
 from mcp_audit.settings import Settings
 from mcp_audit.store.views import Call, CallDetail, Frame, Page, Session, SessionDetail, Stats
+from mcp_audit.trails import reading
+from mcp_audit.trails.views import Trail, TrailDetail
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -53,6 +55,15 @@ class AsyncRecord:
         await self._store.refresh()
         return await self._store.stats(query)
 
+    async def trails(self, query: str = "", *, limit: int | None = None) -> list[Trail]:
+        """Newest first."""
+        return await self._gather(functools.partial(reading.trails, self._store), query, limit)
+
+    async def trail(self, trace_id: str) -> TrailDetail:
+        """An agent's events, with the calls that were observed among them."""
+        await self._store.refresh()
+        return await reading.trail(self._store, trace_id)
+
     async def _gather(
         self, fetch: Callable[[str, int, str | None], Awaitable[Page[T]]], query: str, limit: int | None
     ) -> list[T]:
@@ -89,6 +100,8 @@ class Record:
     session = _blocking(AsyncRecord.session)
     call = _blocking(AsyncRecord.call)
     stats = _blocking(AsyncRecord.stats)
+    trails = _blocking(AsyncRecord.trails)
+    trail = _blocking(AsyncRecord.trail)
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from mcp_audit.errors import NotFoundError
 from mcp_audit.protocol.words import Status
 
 Link = Literal["trace", "host", "caller"]
@@ -70,3 +71,9 @@ class TrailDetail(Trail):
     """How many earlier entries of the timeline a limit left out."""
     timeline: list[TrailEvent | ObservedCall]
     """Oldest first."""
+
+    def place_of(self, event_id: str) -> int:
+        for place, each in enumerate(self.timeline):
+            if each.id == event_id:
+                return place
+        raise NotFoundError(f"The trail {self.id} has no event {event_id!r}. Give an event's id as it was returned.")

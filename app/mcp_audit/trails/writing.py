@@ -1,0 +1,35 @@
+"""Entries into the journal, where they are redacted like any frame."""
+
+import os
+
+from mcp_audit.capture.events import Noted, Peer
+from mcp_audit.capture.journal import new_launch
+from mcp_audit.settings import Settings
+from mcp_audit.stdio.tap import local_user, recorder_for
+from mcp_audit.trails.entries import ENDS, Entry
+
+_LONGEST_STORED = 200
+
+
+class Writer:
+    """`host_pid` is the process whose MCP calls are most likely the agent's."""
+
+    def __init__(self, settings: Settings, host_pid: int) -> None:
+        self.launch = new_launch()
+        self.caller = local_user()
+        self._host_pid = host_pid
+        self._recorder = recorder_for(settings, (), os.environ, self.launch)
+
+    def name(self, agent: str) -> str:
+        """An agent's name as the record keeps it."""
+        return self._recorder.redactor.text(agent)[:_LONGEST_STORED]
+
+    def write(self, name: str, entry: Entry) -> bytes:
+        """Gives the entry as it was stored. Raises RecordingError unless failures are set to be passed over."""
+        peer = Peer(name, "trail", self.caller, "user", host_pid=self._host_pid, trace_id=entry.trace_id)
+        body = self._recorder.body(entry.data)
+        self._recorder.append(Noted(entry.at, 0, entry.topic, body, peer, entry.trace_id, entry.topic in ENDS), 1)
+        return body.data
+
+    def close(self) -> None:
+        self._recorder.close()
