@@ -201,7 +201,7 @@ def recorder(web: str) -> Json:
     return dashboard(
         "recorder",
         "Recorder health",
-        [picker("instance", "mcp_audit_store_up", several=True)],
+        [picker("instance", 'up{job="mcp-audit"}', several=True)],
         web,
         [
             stat("Recorders down", f"sum(1 - up{{{INSTANCES}}})", "short", events, red_from=1),
