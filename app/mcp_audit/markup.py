@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from mcp_audit.text import printable
 
 # Markup, and the starts of what GitHub turns into links, mentions and mathematics.
-_ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$@]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )", re.IGNORECASE)
+_ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$@]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)", re.IGNORECASE)
 
 
 def plain(text: str) -> str:
