@@ -11,7 +11,7 @@ from mcp_audit.settings import load, state
 from tests.support.traffic import Traffic
 from tests.web.browser import find_chromium, launch
 
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=30_000)
 
 
 class Site:

@@ -1,3 +1,5 @@
+import re
+
 import httpx
 import pytest
 from playwright.sync_api import expect
@@ -61,10 +63,9 @@ def test_files_need_no_token_and_carry_a_strict_policy(site):
     with httpx.Client(base_url=site.url, trust_env=False) as client:
         policy = client.get("/").headers["content-security-policy"]
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
-        script = client.get("/static/js/main.js")
-        assert script.headers["content-type"].startswith("text/javascript")
-        assert client.get("/static/js/main.js", headers={"if-none-match": script.headers["etag"]}).status_code == 304
-        for path in ("/static/%2e%2e/app.py", "/static/js", "/static/none.js"):
+        script = re.search(r'src="(static/.*main.js)"', client.get("/").text)[1]
+        assert client.get(script).headers["content-type"].startswith("text/javascript")
+        for path in ("/static/%2e%2e/app.py", "/static/js/main.js", script.replace("main", "none")):
             assert client.get(path).status_code == 404
         for path in ("pulse", "vocabulary", "vocabulary/tool", "frames/1"):
             assert client.get(f"/api/v1/{path}").status_code == 401

@@ -1,5 +1,8 @@
 import csv
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -96,3 +99,24 @@ def test_session_is_deleted_only_after_its_size_is_shown_and_confirmed(visit, tr
     page.get_by_role("button", name="Delete").click()
     dialog.get_by_role("button", name="Delete").click()
     expect(page.get_by_role("table", name="Sessions").locator(".row-link")).to_have_text(["s2 stays → shop"])
+
+
+def test_trail_sets_the_agents_claims_beside_the_observed_calls(visit):
+    example = Path(__file__).parents[2] / "examples" / "agent_trail.py"
+    subprocess.run([sys.executable, example], check=True, capture_output=True, timeout=120)
+    page = visit("trails")
+    page.get_by_role("link", name="Write down the release plan").click()
+    expect(page.locator(".panel.claimed").first).to_contain_text("周五发布")
+    expect(page.locator(".panel.claimed.flagged")).to_contain_text("contradicted")
+    expect(page.locator(".panel.observed.flagged")).to_contain_text("tool_error")
+    page.locator(".panel.observed.flagged a").click()
+    page.get_by_role("link", name="Write down the release plan").click()
+    page.get_by_role("link", name="Verification").click()
+    expect(page.locator(".panel.claimed")).to_have_count(1)
+    page.get_by_text("The plan has its date.").click()
+    expect(page.locator(".diff :is(del, ins)")).to_have_text(["open", "Friday"])
+    page.keyboard.press("e")
+    page.get_by_role("radio", name="Markdown").check()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download").click()
+    assert "Write down the release plan" in download.value.path().read_text("utf-8")

@@ -55,8 +55,9 @@ def test_json_reader_agrees_with_a_parser_and_survives_any_cut(visit):
         for _ in range(300)
     ]
     script = """async (texts) => {
-      const { members, isContainer, decode } = await import("./static/js/json.js");
-      const { tree } = await import("./static/js/parts/tree.js");
+      const beside = (path) => new URL(path, document.querySelector("script").src);
+      const { members, isContainer, decode } = await import(beside("json.js"));
+      const { tree } = await import(beside("parts/tree.js"));
       const rebuilt = (text) => {
         if (!isContainer(text)) return text;
         const parts = [...members(text)].map(([key, value]) =>

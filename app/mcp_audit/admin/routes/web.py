@@ -1,15 +1,15 @@
 """The web page's files, which hold no data and need no token, and the routes that only the page needs."""
 
+import hashlib
 import re
 from datetime import datetime
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.routing import Route
 
 from mcp_audit import times
 from mcp_audit.admin.endpoint import Endpoint, Parameter
@@ -33,18 +33,9 @@ _HEADERS = {
     "cross-origin-resource-policy": "same-origin",
     "referrer-policy": "no-referrer",
     "x-content-type-options": "nosniff",
-    "cache-control": "no-cache",
 }
 # Spelt out because Windows' registry often calls `.js` plain text, and a browser then refuses the module.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-
-
-class _Files(StaticFiles):
-    def file_response(self, full_path: Any, *args: Any, **options: Any) -> Response:
-        response = super().file_response(full_path, *args, **options)
-        response.headers.update(_HEADERS)
-        response.headers["content-type"] = f"{_TYPES.get(Path(full_path).suffix, 'text/plain')}; charset=utf-8"
-        return response
 
 
 class Pulse(Struct):
@@ -64,11 +55,29 @@ class Vocabulary(Struct):
     slow_ms: float
 
 
-_FILES = _Files(directory=Path(__file__).parents[1] / "static")
+@cache
+def _files() -> dict[str, bytes]:
+    """By path. All but the page lie below a digest of them all: a browser keeps them until an upgrade changes that."""
+    folder = Path(__file__).parents[1] / "static"
+    paths = sorted(path for path in folder.rglob("*") if path.suffix in _TYPES)
+    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    prefix = f"static/{hashlib.sha256(b''.join(files.values())).hexdigest()[:12]}/"
+    page = files.pop("index.html").replace(b'"static/', f'"{prefix}'.encode())
+    return {"index.html": page} | {prefix + name: content for name, content in files.items()}
 
 
-async def _page(request: Request) -> Response:
-    return await _FILES.get_response("index.html", request.scope)
+def _send(name: str, caching: str) -> Response:
+    if name not in _files():
+        raise NotFoundError("The page has no such file. Reload it.")
+    return Response(_files()[name], 200, _HEADERS | {"cache-control": caching}, _TYPES[Path(name).suffix])
+
+
+async def _page(_request: Request) -> Response:
+    return _send("index.html", "no-cache")
+
+
+async def _file(request: Request) -> Response:
+    return _send(f"static/{request.path_params['path']}", "max-age=31536000, immutable")
 
 
 async def _pulse(_request: Request, record: Record) -> Pulse:
@@ -98,7 +107,7 @@ async def _frame(request: Request, record: Record) -> Frame:
     raise NotFoundError(f"There is no frame {wanted!r}.")
 
 
-ROUTES = [Route("/", _page), Mount("/static", _FILES)]
+ROUTES = [Route("/", _page), Route("/static/{path:path}", _file)]
 ENDPOINTS = [
     Endpoint(
         "pulse", "Give the recorder's time and its newest frame's id, to tell whether anything is new.", _pulse, Pulse

@@ -1,7 +1,7 @@
 // Reads JSON as spans of its text. JSON.parse would round big numbers, reorder keys and drop repeated ones.
 // Text that was cut short is read as far as it goes.
 
-const BRACKET_OR_QUOTE = /["[\]{}]/g;
+const [QUOTE, BRACE, BRACKET, END_BRACE, END_BRACKET] = [...'"{[}]'].map((mark) => mark.charCodeAt(0));
 const AFTER_SCALAR = /[\s,\]}]/g;
 const VALUE = /[^\s,:]/g;
 
@@ -22,15 +22,19 @@ function stringEnd(text, start) {
 function valueEnd(text, start) {
   if (text[start] === '"') return stringEnd(text, start);
   if (!isContainer(text[start])) return find(AFTER_SCALAR, text, start + 1);
-  let [at, depth] = [start, 0];
-  while ((at = find(BRACKET_OR_QUOTE, text, at)) < text.length) {
-    if (text[at] === '"') at = stringEnd(text, at);
-    else if ((depth += isContainer(text[at++]) ? 1 : -1) === 0) break;
+  let depth = 0;
+  for (let at = start; at < text.length; at++) {
+    const code = text.charCodeAt(at);
+    if (code === QUOTE) at = stringEnd(text, at) - 1;
+    else if (code === BRACE || code === BRACKET) depth++;
+    else if ((code === END_BRACE || code === END_BRACKET) && --depth === 0) return at + 1;
   }
-  return at;
+  return text.length;
 }
 
 export const isContainer = (text = "") => text[0] === "{" || text[0] === "[";
+
+export const hasMembers = (text) => isContainer(text) && !/^.\s*(?:[\]}]|$)/.test(text);
 
 /** The `[key, JSON text]` pairs of an object's or array's text, in their order. */
 export function* members(text = "") {

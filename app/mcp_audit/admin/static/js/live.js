@@ -4,6 +4,7 @@
 import { get, signedIn } from "./api.js";
 
 const BEAT = 500;
+const HEAVY = 1500;
 const AGEING = 5000;
 
 /** What `load` gives if it did not show what it read. */
@@ -47,6 +48,7 @@ export async function live({ signal, failed }, load, { held = () => false, every
       failed(error);
       if (error.status === 400 || error.status === 404) return;
     }
-    await sleep(Math.max(every, 3 * (performance.now() - loadedAt)));
+    const took = performance.now() - loadedAt;
+    await sleep(took < HEAVY ? every : 3 * took);
   }
 }

@@ -42,4 +42,6 @@ export function diff(lines) {
 
 /** The lines for a value that was `before` and is `after`. Either may be null. */
 export const changeLines = ({ path, before, after }) =>
-  [path || "(whole)", before != null && `- ${before}`, after != null && `+ ${after}`].filter(Boolean);
+  [path.replace(/^[-+] /, " $&") || "(whole)", before != null && `- ${before}`, after != null && `+ ${after}`].filter(
+    Boolean,
+  );

@@ -2,7 +2,7 @@
 
 import { button, fill, folded, h } from "../dom.js";
 import { bytes, clip, count } from "../format.js";
-import { isContainer, members, readable, unquote } from "../json.js";
+import { hasMembers, isContainer, members, readable, unquote } from "../json.js";
 
 const MEMBERS = 100;
 const FIRST_CHARACTERS = 2000;
@@ -76,7 +76,7 @@ function children(text, depth, budget) {
 
 /** `budget.lines` is how many more lines may be drawn before containers start folded. */
 function node(label, text, depth, budget) {
-  if (!isContainer(text) || members(text).next().done) return leaf(label, text);
+  if (!hasMembers(text)) return leaf(label, text);
   const open = depth < OPEN_DEPTH && budget.lines > 0;
   const glimpse = h("span.glimpse", readable(clip(text, 160)), text.length > 10000 && ` ${bytes(text.length)}`);
   const summary = [label, h("span.bracket", text[0] === "{" ? "{…}" : "[…]"), glimpse];
@@ -90,8 +90,5 @@ function node(label, text, depth, budget) {
 
 export function tree(text) {
   const [json, budget] = [text.trim(), { lines: OPEN_LINES }];
-  return h(
-    "div.tree",
-    json[0] === "{" && !members(json).next().done ? children(json, 0, budget) : node(null, json, 0, budget),
-  );
+  return h("div.tree", json[0] === "{" && hasMembers(json) ? children(json, 0, budget) : node(null, json, 0, budget));
 }

@@ -11,7 +11,8 @@ import { note } from "../parts/notices.js";
 import { replayButton } from "../parts/replay.js";
 import { longText } from "../parts/tree.js";
 import { preference } from "../preferences.js";
-import { tone } from "../words.js";
+import { term, tone } from "../words.js";
+import { intent } from "./trails.js";
 
 const PORTION = 100;
 const LAST = 10;
@@ -47,25 +48,28 @@ function summary(view, call) {
           "span.links",
           call.questions.map((each) => h("span", callLink(each.id, callName(each)), " ", status(each))),
         ),
+      Trail: call.trail && h("a", { href: href(`trails/${call.trail.id}`) }, intent(call.trail)),
       Trace: filterLink("trace", call.trace_id),
     }),
   ];
 }
 
-/** What belongs to the session, but tells the story of this call: the server's stderr, and its questions. */
+/** What lies outside the call, but tells its story: stderr, the server's questions, a trail. */
 async function meanwhile(call, signal) {
   const end =
     call.duration_ms === null ? "" : `until:${new Date(instant(call.started_at) + call.duration_ms + 1).toISOString()}`;
   const during = `session:${call.session_id} since:${call.started_at} ${end}`;
-  const [stderr, asked] = await Promise.all([
+  const [stderr, asked, trails] = await Promise.all([
     call.frames[0]?.head
       ? { items: [] }
       : get("frames", { q: `${during} kind:stderr`, limit: PORTION, preview: PREVIEW, order: "newest" }, signal),
     get("calls", { q: `${during} dir:s2c`, limit: PORTION }, signal),
+    call.trace_id && get("trails", { q: term("trace", call.trace_id), limit: 1 }, signal),
   ]);
   const frames = new Map([...stderr.items, ...call.frames].map((frame) => [frame.id, frame]));
   return {
     frames: [...frames.values()].sort((a, b) => a.id - b.id),
+    trail: trails?.items[0],
     questions: asked.items.filter((each) => each.parent_id === call.id).reverse(),
   };
 }

@@ -109,12 +109,12 @@ export function sessionView(view) {
   ];
 
   async function load() {
-    const session = await get(`sessions/${id}`, {}, signal);
-    const calls = await pageWithCall();
-    const frames = await framesAround(view, calls, !until && !cursor);
-    const stuck =
-      calls.next_cursor &&
-      (await get("calls", { q: pending, cursor: calls.next_cursor, limit: 1 }, signal)).items.length > 0;
+    const [session, calls] = await Promise.all([get(`sessions/${id}`, {}, signal), pageWithCall()]);
+    const [frames, earlier] = await Promise.all([
+      framesAround(view, calls, !until && !cursor),
+      calls.next_cursor && get("calls", { q: pending, cursor: calls.next_cursor, limit: 1 }, signal),
+    ]);
+    const stuck = earlier?.items.length > 0;
     const first = !chart;
     chart ??= waterfall(params.call);
     if (first) middle.append(panel([h("h2.grow", "Waterfall"), pager], chart.element));

@@ -4,7 +4,7 @@ import { href } from "../address.js";
 import { ask } from "../api.js";
 import { button, folded, h, keyedChildren, redraw } from "../dom.js";
 import { clip, count, duration, instant, plural } from "../format.js";
-import { members, pick, unquote } from "../json.js";
+import { hasMembers, pick, unquote } from "../json.js";
 import { live } from "../live.js";
 import { badge, callLink, callName, facts, filterLink, heading, status, time } from "../parts/cells.js";
 import { changeLines, diff } from "../parts/diff.js";
@@ -64,7 +64,7 @@ function event({ phase, level, message, metadata, flag, call_id }) {
       message?.length > 50 && h("p.prose", longText(message)),
       (before ?? after) !== undefined &&
         diff(changeLines({ path: unquote(pick(metadata, "filePath")) ?? "before and after", before, after })),
-      members(metadata).next().done ? h("p.dim", "No metadata") : tree(metadata),
+      hasMembers(metadata) ? tree(metadata) : h("p.dim", "No metadata"),
     );
   const line = [
     badge(phase?.toLowerCase() ?? "erased", "plain"),
