@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 from mcp_audit.checks.stage import Findings
 from mcp_audit.evidence.stage import Chain
-from mcp_audit.indexer.indexer import TICK, Indexer
+from mcp_audit.indexer.indexer import Indexer
 from mcp_audit.settings import Settings, state
 from mcp_audit.store import migrate
 from mcp_audit.store.database import BusyError, Database, UnavailableError
@@ -18,6 +18,7 @@ from mcp_audit.store.views import Frame
 log = logging.getLogger("mcp_audit")
 
 _BUSY_TRIES = 3
+_FOLLOW_EVERY = 0.25
 
 
 class Record(Queries):
@@ -41,7 +42,7 @@ class Record(Queries):
                     yield batch
                 after = newest
             yield []
-            await asyncio.sleep(TICK)
+            await asyncio.sleep(_FOLLOW_EVERY)
 
 
 @asynccontextmanager

@@ -1,7 +1,6 @@
 """The admin listener, the indexer and the followers, in one event loop. Run as a module, it is the second process."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -13,10 +12,12 @@ from contextlib import AsyncExitStack, suppress
 from mcp_audit.background.indexing import Follower, keep_current, presence
 from mcp_audit.background.supervisor import REPORT
 from mcp_audit.errors import AuditError
+from mcp_audit.indexer.intake import BATCH_BYTES
 from mcp_audit.record import Record, open_store
 from mcp_audit.settings import Settings, loader
 from mcp_audit.store.database import UnavailableError
 from mcp_audit.tasks import wait
+from mcp_audit.tuning import tune_for_throughput
 
 log = logging.getLogger("mcp_audit")
 
@@ -42,9 +43,7 @@ async def serve(
         if record:
             if listener:
                 listener.attach(record)
-            # The batches are many small objects without cycles: looking for cycles among them only costs time.
-            gc.freeze()
-            gc.set_threshold(50_000, 20, 20)
+            tune_for_throughput(2 * BATCH_BYTES)
             await keep_current(record, stopping, presence(settings), *followers)
 
 

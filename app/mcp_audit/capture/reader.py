@@ -4,6 +4,7 @@ import os
 import zlib
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 from filelock import Timeout
@@ -17,6 +18,9 @@ Position = tuple[int, int]
 
 START: Position = (0, 0)
 _LARGEST = 2**30
+_PIECE = 2**17
+"""Bytes read at once: few enough to stay in the processor's cache while they are checked and decoded."""
+_MOST_EVENTS = 5000
 _decode = msgspec.msgpack.Decoder(Event).decode
 
 
@@ -49,21 +53,20 @@ class Run(msgspec.Struct):
             number, offset = later.pop(0), 0
         if number not in self.segments:
             return Read([], [], position, 0, True)
-        with self._path(number).open("rb") as file:
+        with self._path(number).open("rb", buffering=0) as file:
             if not offset:
                 offset = _after_signature(file.read(len(SIGNATURE)), self._path(number))
-            file.seek(offset)
-            data = file.read(limit)
-            events, ends, used, damaged, needed = scan(data, offset)
-            if not used and needed > len(data):
-                data += file.read(needed - len(data))
-                events, ends, used, damaged, needed = scan(data, offset)
-            at_end = not file.read(1)
-        if at_end and used < len(data) and (later or not self.alive):  # The rest will never be completed.
-            resume = data.find(MARK, used + 1)
-            at_end, skip_to = resume < 0, len(data) if resume < 0 else resume
-            damaged, used = damaged + skip_to - used, skip_to
-        return Read(events, ends, (number, offset + used), damaged, at_end and not later)
+            read, needed = Read([], [], (number, offset), 0, False), 0
+            while (
+                not read.exhausted
+                and (not read.events or read.position[1] - offset < limit)
+                and len(read.events) < _MOST_EVENTS
+            ):
+                needed = _read_on(
+                    read, file, max(needed + PREFIX.size, min(limit, _PIECE)), final=bool(later) or not self.alive
+                )
+        read.exhausted &= not later
+        return read
 
     def discard(self, position: Position | None) -> None:
         """Delete the segments before `position`; with None, all the run's files."""
@@ -93,6 +96,23 @@ def runs(folder: Path) -> list[Run]:
             end = (numbers[-1], segment_path(folder, name, numbers[-1]).stat().st_size) if numbers else START
             found.append(Run(folder, name, alive[name], numbers, end, _missed(folder / f"{name}.missed")))
     return found
+
+
+def _read_on(read: Read, file: BinaryIO, size: int, final: bool) -> int:
+    """Add the next `size` bytes to `read`, and say how many the next event needs. `final` if no more will come."""
+    number, offset = read.position
+    file.seek(offset)
+    data = file.read(size)
+    events, ends, used, damaged, needed = scan(data, offset)
+    read.exhausted = not file.read(1)
+    if read.exhausted and final and used < len(data):
+        resume = data.find(MARK, used + 1)
+        read.exhausted, skip_to = resume < 0, len(data) if resume < 0 else resume
+        damaged, used, needed = damaged + skip_to - used, skip_to, PREFIX.size
+    read.events += events
+    read.ends += ends
+    read.position, read.damaged = (number, offset + used), read.damaged + damaged
+    return needed
 
 
 def scan(data: bytes, base: int) -> tuple[list[Event], list[int], int, int, int]:

@@ -138,6 +138,8 @@ class Calls:
         if rpc_id is None:
             return None
         if channel.asks and direction == "c2s":
+            if (ask := self._state.asks.get(channel.asks[0])) and ask.rpc_id == rpc_id:
+                return ask
             for wanted in (rpc_id, other_type(rpc_id)):
                 for frame_id in channel.asks:
                     if (ask := self._state.asks.get(frame_id)) and ask.rpc_id == wanted:

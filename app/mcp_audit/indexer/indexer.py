@@ -28,8 +28,8 @@ from mcp_audit.tasks import wait
 T = TypeVar("T")
 log = logging.getLogger("mcp_audit")
 
-TICK = 0.25
-"""Seconds between batches."""
+TICK = 0.5
+"""Seconds between batches. Readers do not wait for the next: they index for themselves."""
 
 
 class Indexer:
@@ -55,7 +55,7 @@ class Indexer:
         return cls(database, settings, node_id, stages)
 
     async def catch_up(self, patience: float | None = None) -> bool:
-        """Index all that the journals hold now. False if that took too long, or must wait for another node."""
+        """Index all that the journals hold now. False if that takes too long, or must wait for another process."""
         wanted, started = reader.runs(self.folder), time.monotonic()
         while not self._has(wanted):
             if patience is not None and time.monotonic() - started > patience:
@@ -64,8 +64,9 @@ class Indexer:
                 present = {run.name for run in reader.runs(self.folder)}
                 wanted = [run for run in wanted if run.name in present]
                 self._rows |= await self._database.read(stored_runs, wanted)
-                if not self._has(wanted) and (await self._index()).waiting:
-                    return False
+                before = self._rows
+                if not self._has(wanted) and ((await self._index()).waiting or self._rows == before):
+                    return self._has(wanted)
         return True
 
     async def run(self, stopping: asyncio.Event) -> None:
@@ -77,7 +78,7 @@ class Indexer:
                 async with self._turn:
                     if not self._has(reader.runs(self.folder)):
                         more, published = (await self._index()).more, time.monotonic()
-                    elif self._database.path is None and time.monotonic() - published > 2 * TICK:
+                    elif self._database.path is None and time.monotonic() - published > TICK:
                         await self._database.bare(self._publish_if_idle)
                         published = time.monotonic()
                 self._report(None)

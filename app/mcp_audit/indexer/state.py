@@ -84,6 +84,7 @@ class State:
         self.channels = {(item.run_id, item.number): item for item in items if isinstance(item, Channel)}
         self.handles = {item.key: item for item in items if isinstance(item, Handle)}
         self.asks: dict[int, Ask] = {}
+        self._unlisted: dict[int, Ask] = {}
         self._by_id: dict[Address, dict[int, Ask]] = {}
         self._by_token: dict[Address, dict[int, Ask]] = {}
         for ask in sorted((item for item in items if isinstance(item, Ask)), key=lambda ask: ask.frame_id):
@@ -95,24 +96,32 @@ class State:
         yield from ((f"handle {key}", item) for key, item in self.handles.items())
 
     def add(self, ask: Ask) -> None:
-        self.asks[ask.frame_id] = ask
-        self._by_id.setdefault((ask.session_id, ask.direction, ask.rpc_id), {})[ask.frame_id] = ask
-        if ask.progress_token:
-            self._by_token.setdefault((ask.session_id, ask.direction, ask.progress_token), {})[ask.frame_id] = ask
+        self.asks[ask.frame_id] = self._unlisted[ask.frame_id] = ask
 
     def remove(self, ask: Ask) -> None:
         del self.asks[ask.frame_id]
-        _unlist(self._by_id, (ask.session_id, ask.direction, ask.rpc_id), ask)
-        if ask.progress_token:
-            _unlist(self._by_token, (ask.session_id, ask.direction, ask.progress_token), ask)
+        if self._unlisted.pop(ask.frame_id, None) is None:
+            _unlist(self._by_id, (ask.session_id, ask.direction, ask.rpc_id), ask)
+            if ask.progress_token:
+                _unlist(self._by_token, (ask.session_id, ask.direction, ask.progress_token), ask)
 
     def with_id(self, session_id: str, direction: Direction, rpc_id: str) -> list[Ask]:
         """Oldest first. SDKs take `"1"` for `1`, so where there is no exact match that one counts."""
+        self._list()
         found = self._by_id.get((session_id, direction, rpc_id))
         return list((found or self._by_id.get((session_id, direction, other_type(rpc_id)), {})).values())
 
     def with_token(self, session_id: str, direction: Direction, token: str) -> list[Ask]:
+        self._list()
         return list(self._by_token.get((session_id, direction, token), {}).values())
+
+    def _list(self) -> None:
+        """Most requests are answered within their exchange, and so are never looked up."""
+        for ask in self._unlisted.values():
+            self._by_id.setdefault((ask.session_id, ask.direction, ask.rpc_id), {})[ask.frame_id] = ask
+            if ask.progress_token:
+                self._by_token.setdefault((ask.session_id, ask.direction, ask.progress_token), {})[ask.frame_id] = ask
+        self._unlisted = {}
 
     def next_deadline(self) -> int | None:
         deadlines = [ask.expires_at for ask in self.asks.values() if ask.expires_at]

@@ -26,6 +26,7 @@ class Tally:
         self.reset()
 
     def reset(self) -> None:
+        self._rollups: rollups.Totals = {}
         self._names: set[tuple[str, str]] = set()
         self._tools: defaultdict[str, dict[str, int | None]] | None = None
         self._lists: set[tuple[str, int | None]] = set()
@@ -38,7 +39,8 @@ class Tally:
         for series in groups:
             self._count_calls(batch, series)
         counters.add(connection, batch.node_id, batch.counts)
-        rollups.add(connection, groups)
+        written = rollups.add(connection, groups, known=self._rollups)
+        self._rollups = self._rollups | written if len(self._rollups) < 5000 else written
 
     def _learn_names(self, connection: Connection, batch: Batch) -> None:
         calls = batch.calls.values()

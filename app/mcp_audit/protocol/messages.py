@@ -188,8 +188,8 @@ def _salvage(text: Raw | bytes, shape: type[P]) -> P:
 
 def id_text(raw: Raw) -> str:
     """An id or token as JSON text in one spelling, so that `1` and `"1"` differ."""
-    text = bytes(raw)
-    if b"\\" in text:
+    text = str(raw, "utf-8", "replace")
+    if "\\" in text:
         with suppress(*UNREADABLE):
-            text = msgspec.json.encode(msgspec.json.decode(text))
-    return text.decode(errors="replace")
+            text = msgspec.json.encode(msgspec.json.decode(text)).decode()
+    return text

@@ -1,7 +1,6 @@
 """Runs the relay on uvicorn in this process, until it is told to stop."""
 
 import asyncio
-import gc
 import logging
 import signal
 import socket
@@ -25,11 +24,10 @@ from mcp_audit.proxy.site import Site
 from mcp_audit.proxy.upstream import load_certificate
 from mcp_audit.settings import Settings
 from mcp_audit.text import printable
+from mcp_audit.tuning import tune_for_throughput
 
 _TICKS_A_SECOND: Final = 10
 _TICKS_A_DAY: Final = 864_000
-_M_TRIM_THRESHOLD: Final = -1
-_M_MMAP_THRESHOLD: Final = -3
 
 
 class Server(uvicorn.Server):
@@ -59,10 +57,7 @@ class Server(uvicorn.Server):
     def serve_on(self, listener: socket.socket) -> None:
         _log_redacted(self.relay)
         _allow_many_sockets()
-        _keep_freed_memory()
-        # A call leaves no cycles behind, so collecting often would only walk the open streams again and again.
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
+        tune_for_throughput()
         try:
             self.run([listener])
         finally:
@@ -143,17 +138,6 @@ def _log_redacted(relay: Relay) -> None:
     handler.setFormatter(Redacting("mcp-audit: %(message)s"))
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("mcp_audit").setLevel(logging.INFO)
-
-
-def _keep_freed_memory() -> None:
-    """glibc gives each large buffer back to the system and faults it in again, page by page."""
-    if sys.platform == "linux":
-        with suppress(ImportError, AttributeError):
-            import ctypes
-
-            mallopt = ctypes.CDLL(None).mallopt
-            mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
-            mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
 
 
 def _allow_many_sockets() -> None:

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -16,6 +16,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from mcp_audit.errors import AuditError
 from mcp_audit.files import private
 from mcp_audit.settings import state
+from mcp_audit.store import sql
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -55,7 +56,7 @@ class Database:
 
     async def read(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """All that `work` reads is of one moment."""
-        begin = ["BEGIN" if self.path else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"]
+        begin = "BEGIN" if self.path else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         return await self.bare(_transaction, begin, lambda connection: work(connection, *args, **kwargs))
 
     async def write(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -71,7 +72,7 @@ class Database:
 
     async def try_write(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Like `write`, but raises BusyError after about a second."""
-        begin = ["BEGIN IMMEDIATE"] if self.path else ["BEGIN", f"SELECT pg_advisory_xact_lock({_LOCK})"]
+        begin = "BEGIN IMMEDIATE" if self.path else f"BEGIN; SELECT pg_advisory_xact_lock({_LOCK})"
         return await self.bare(_transaction, begin, lambda connection: work(connection, *args, **kwargs))
 
     async def bare(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -90,8 +91,10 @@ class Database:
         except DBAPIError as error:
             raise self._explain(error.orig or error, error.connection_invalidated) from error
         except Exception as error:
-            # asyncpg's errors come unwrapped from connecting and from COPY.
-            if type(error).__module__.startswith("asyncpg") or (self.path is None and isinstance(error, OSError)):
+            # The drivers' errors come unwrapped from connecting and from `store.sql`.
+            if type(error).__module__.startswith(("asyncpg", "sqlite3")) or (
+                self.path is None and isinstance(error, OSError)
+            ):
                 raise self._explain(error, False) from error
             raise
 
@@ -109,16 +112,17 @@ class Database:
         return StoreError(f"Could not use the database {self.name}: {cause}. Check --db and its permissions.")
 
 
-def _transaction(connection: Connection, begin: list[str], work: Callable[[Connection], T]) -> T:
+def _transaction(connection: Connection, begin: str, work: Callable[[Connection], T]) -> T:
     try:
-        for statement in begin:
-            connection.exec_driver_sql(statement)
+        sql.command(connection, begin)
         result = work(connection)
-        connection.exec_driver_sql("COMMIT")
+        sql.command(connection, "COMMIT")
     except BaseException:
-        if not connection.invalidated:
-            with suppress(DBAPIError):
-                connection.exec_driver_sql("ROLLBACK")
+        try:
+            if not connection.invalidated:
+                sql.command(connection, "ROLLBACK")
+        except Exception:  # No transaction had begun, or the connection is lost. A new one is safe in either case.
+            connection.invalidate()
         raise
     return result
 

@@ -1,7 +1,7 @@
 """Totals of finished calls for each minute, hour, day and all time, so that statistics need not read the calls."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 
 from msgspec import Struct
 from sqlalchemy import Connection, delete, select
@@ -18,6 +18,8 @@ _MINUTES_KEPT = 26 * times.HOUR
 
 Key = tuple[int, int, str, str, str, str]
 """Span, start, tool, server, method and status."""
+Totals = dict[Key, list[int]]
+"""Calls, request bytes, response bytes and the histogram of durations."""
 
 
 class Series(Struct):
@@ -47,10 +49,13 @@ def group(calls: Iterable[CallRow]) -> list[Series]:
     ]
 
 
-def add(connection: Connection, groups: Iterable[Series], sign: int = 1) -> None:
-    """Count finished calls in or, with a sign of -1, take deleted ones out."""
-    totals = defaultdict[Key, list[int]](lambda: [0, 0, 0, 0])
-    oldest_minute = times.now() - _MINUTES_KEPT
+def add(connection: Connection, groups: Iterable[Series], sign: int = 1, known: Totals | None = None) -> Totals:
+    """Count finished calls in or, with a sign of -1, take deleted ones out.
+
+    Gives the rows that it wrote. If nobody else has written since, passing them as `known` spares reading them again.
+    """
+    totals: Totals = defaultdict(lambda: [0, 0, 0, 0])
+    oldest_minute, known = times.now() - _MINUTES_KEPT, known or {}
     for series in groups:
         call = series.first
         figures = series.calls, series.request_bytes, series.response_bytes, histogram.of(series.durations)
@@ -58,24 +63,26 @@ def add(connection: Connection, groups: Iterable[Series], sign: int = 1) -> None
             total = totals[span, call.started_at // span * span, call.tool or "", call.server, call.method, call.status]
             for index, figure in enumerate(figures):
                 total[index] += sign * figure
-    for row in _stored(connection, totals):
-        if total := totals.get(row[:6], []):  # type: ignore[arg-type]
-            for index, figure in enumerate((*row[6:9], histogram.unpack(row[9]))):
-                total[index] += figure
+    stored = _stored(connection, totals.keys() - known.keys())
+    for key, total in totals.items():
+        for index, figure in enumerate(known.get(key) or stored.get(key, ())):
+            total[index] += figure
     rows = [(*key, *total[:3], histogram.pack(max(0, total[3]))) for key, total in totals.items() if total[0] > 0]
     sql.upsert(connection, rollups, rows)
     for key in (key for key, total in totals.items() if total[0] <= 0):
         connection.execute(delete(rollups).filter_by(**dict(zip(rollups.c.keys(), key, strict=False))))
+    return totals
 
 
-def _stored(connection: Connection, keys: Iterable[Key]) -> Iterator[tuple]:  # type: ignore[type-arg]
-    starts, tools = defaultdict[int, set[int]](set), set[str]()
-    for span, start, tool, *_ in keys:
-        starts[span].add(start)
-        tools.add(tool)
-    for span, values in starts.items():
-        period = sql.among(connection, rollups.c.start, values), sql.among(connection, rollups.c.tool, tools)
-        yield from map(tuple, connection.execute(select(rollups).where(rollups.c.span == span, *period)).all())
+def _stored(connection: Connection, keys: Set[Key]) -> Totals:
+    found: Totals = {}
+    for span in {key[0] for key in keys}:
+        starts, tools = ({key[index] for key in keys if key[0] == span} for index in (1, 2))
+        wanted = sql.among(connection, rollups.c.start, starts), sql.among(connection, rollups.c.tool, tools)
+        for row in connection.execute(select(rollups).where(rollups.c.span == span, *wanted)).all():
+            if row[:6] in keys:
+                found[row[:6]] = [*row[6:9], histogram.unpack(row[9])]  # type: ignore[index]
+    return found
 
 
 def drop_old_minutes(connection: Connection) -> None:

@@ -44,20 +44,33 @@ def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]
         if groups := [
             tuple(chain.from_iterable(rows[at : at + _ROWS_AT_ONCE])) for at in range(0, whole, _ROWS_AT_ONCE)
         ]:
-            connection.exec_driver_sql(f"{head} VALUES {', '.join([values] * _ROWS_AT_ONCE)}", groups)
-        if rest := list(rows[whole:]):
-            connection.exec_driver_sql(f"{head} VALUES {values}", rest)
+            _for_each(connection, f"{head} VALUES {', '.join([values] * _ROWS_AT_ONCE)}", groups)
+        _for_each(connection, f"{head} VALUES {values}", rows[whole:])
     else:
-        driver: Any = connection.connection.driver_connection
-        await_(driver.copy_records_to_table(table.name, records=rows, columns=table.columns.keys()))
+        await_(_driver(connection).copy_records_to_table(table.name, records=rows, columns=table.columns.keys()))
 
 
 def upsert(
     connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]], conflict: Conflict = "replace"
 ) -> None:
     """Like `insert`. A row whose key exists replaces it, adds its other columns to it, or is dropped."""
+    _for_each(connection, _insert(connection, table, conflict), rows)
+
+
+def command(connection: Connection, statement: str) -> None:
+    """Run a statement that has neither parameters nor a result."""
+    driver = _driver(connection)
+    await_(driver.execute_fetchall(statement) if is_sqlite(connection) else driver.execute(statement))
+
+
+def _for_each(connection: Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
     if rows:
-        connection.exec_driver_sql(_insert(connection, table, conflict), list(rows))
+        await_(_driver(connection).executemany(statement, rows))
+
+
+def _driver(connection: Connection) -> Any:
+    """aiosqlite's or asyncpg's own connection. SQLAlchemy's cursor makes three trips to a thread for its one."""
+    return connection.connection.driver_connection
 
 
 _statements: dict[tuple[str, str, Conflict | None], str] = {}
