@@ -18,7 +18,7 @@ from mcp_audit.stdio.tap import local_user
 from mcp_audit.trails import claims, reading, report
 from mcp_audit.trails.diffs import diff
 from mcp_audit.trails.views import ObservedCall, TrailDetail, TrailEvent
-from tests.support.traffic import Traffic
+from tests.support.traffic import Traffic, request, result
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 
@@ -51,6 +51,9 @@ async def test_other_calls_are_inferred_from_the_host_or_caller_within_the_span(
         call("too early", **me)
         with mcp_audit.trace("agent", "Task") as trail:
             call("linked", trace_id=trail.id)
+            header = {"traceparent": trail.traceparent}
+            wire.clock = times.now() - 1000
+            wire.http(request("tools/call", name="by header"), headers=header).reply(result())
             call("hosted", host_pid=os.getpid())
             call("mine", **me)
             call("only in a span", trace_id="f" * 32, instance="span", **me)
@@ -62,6 +65,7 @@ async def test_other_calls_are_inferred_from_the_host_or_caller_within_the_span(
         found = await reading.trail(record, trail.id)
     assert [(each.tool, each.link) for each in found.timeline] == [
         ("linked", "trace"),
+        ("by header", "trace"),
         ("hosted", "host"),
         ("mine", "caller"),
         ("only in a span", "caller"),

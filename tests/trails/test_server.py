@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sqlite3
+import subprocess
 import sys
 import threading
 from contextlib import asynccontextmanager, closing
@@ -11,8 +12,10 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
+import mcp_audit
 from tests.deps.peers import OsvService
 from tests.deps.samples import SIMPLE, advisory, write
+from tests.support import node
 from tests.support.cli import COMMAND
 
 SECRET = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
@@ -171,3 +174,17 @@ async def test_writing_waits_for_neither_a_dependency_audit_nor_a_locked_databas
                 await agent.record(trace)
                 assert (await agent.call("end_trace", traceId=trace, outcome="completed"))["eventCount"] == 1
             assert (await agent.call("get_trail", traceId=trace))["status"] == "completed"
+
+
+def test_the_typescript_client_adds_to_a_trail_that_python_began():
+    trail = mcp_audit.trace("mixed", "Share")
+    trail.record("REASONING", "from Python")
+    calls = [
+        ["audit_record_event", {"traceId": trail.id, "phase": "DECISION", "level": "info", "message": "来自 Node"}],
+        ["audit_get_trail", {"traceId": trail.id}],
+    ]
+    script = [node.node(), node.FOLDER / "stdio_client.mjs"]
+    lines = subprocess.check_output(script, input=json.dumps([[*COMMAND, "mcp"], calls]).encode(), timeout=120)
+    trail.end()
+    events = json.loads(lines.splitlines()[-1])["structuredContent"]["events"]
+    assert [event["message"] for event in events] == ["from Python", "来自 Node"]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -25,6 +26,9 @@ _LINKS = {
 }
 _CHANGE = ("before", "after")
 _AROUND = 5
+
+_word = lru_cache(256)(plain)
+"""For levels and keys, which come again and again."""
 
 
 def render(trail: TrailDetail) -> str:
@@ -95,9 +99,9 @@ def _call(call: ObservedCall) -> str:
 
 
 def _event(event: TrailEvent) -> str:
-    level = f", {plain(event.level)}" if event.level else ""
+    level = f", {_word(event.level)}" if event.level else ""
     lines = [f"*self-reported{level}*: {_prose(event.message)}"]
-    if details := [f"{plain(key)} {_value(value)}" for key, value in event.metadata.items() if key not in _CHANGE]:
+    if details := [f"{_word(key)} {_value(value)}" for key, value in event.metadata.items() if key not in _CHANGE]:
         lines.append(f"  - {', '.join(details)}")
     if event.flag:
         lines.append(f"  - **Flag:** {plain(event.flag)}")
