@@ -43,11 +43,13 @@ def verify(settings: Settings, checkpoints: Paths, key_files: Paths, proof: Path
     Names the first bad entry and exits 1 if a frame, call or session was changed, removed, inserted or reordered.
     Keep a checkpoint elsewhere to also detect a cut tail or a wholesale rewrite.
     """
-    from mcp_audit.evidence import keys, offline, verification
-    from mcp_audit.evidence.report import Trust
+    from msgspec.structs import replace
 
-    trust = Trust(keys.read_public_keys(key_files), keys.read_checkpoints(checkpoints), verification.own_key(settings))
-    report = offline.verify_proof(proof, trust) if proof else _verify_record(settings, trust)
+    from mcp_audit.evidence import keys, offline, verification
+
+    given = {"public_keys": keys.read_public_keys(key_files), "checkpoints": keys.read_checkpoints(checkpoints)}
+    trust = replace(verification.local_trust(settings), **given)
+    report = offline.verify_proof(proof, replace(trust, sole=False)) if proof else _verify_record(settings, trust)
     if as_json:
         print_json([report])
     else:
@@ -58,8 +60,10 @@ def verify(settings: Settings, checkpoints: Paths, key_files: Paths, proof: Path
 def _verify_record(settings: Settings, trust: Trust) -> Report:
     from mcp_audit.cli.progress import progress_bar
     from mcp_audit.evidence import verification
+    from mcp_audit.tuning import tune_for_throughput
 
     async def run(record: Record) -> Report:
+        tune_for_throughput()
         with progress_bar("Verifying") as show:
             return await verification.verify(record, trust, show)
 
@@ -129,13 +133,15 @@ def erase(settings: Settings, query: str, reason: str | None, dry_run: bool, yes
     A matching call loses its request, its answer, their headers and whatever was derived from them. Who called which
     tool, when and with what status stays, and the chain still verifies.
     """
-    from mcp_audit.evidence import erasure
+    from mcp_audit.evidence import entries, erasure
 
     async def run(record: Record) -> None:
         job = erasure.Erasure(record, query, reason=reason)
         if not (found := await job.count()).frames:
-            finished = not dry_run and await erasure.scrub(record)
-            click.echo("Nothing matches." + " An interrupted erasure has been finished." * finished)
+            click.echo("Nothing matches.")
+            # What was pruned, or erased by a run that was interrupted, matches no more, and may still be in the files.
+            if not dry_run and (yes or await record.database.read(entries.erasure_unfinished)):
+                await erasure.scrub(record)
         elif _agreed("erase", str(found), dry_run, yes):
             _print_erased(await job.run(), settings, shared_database=record.database.path is None)
 

@@ -43,7 +43,7 @@ def blank(
     if not expiry:
         checks.forget(connection, ids, erased=True)
         _blank_open_items(connection, before)
-        entries.set_mark(connection, "unscrubbed", account.id)
+        entries.set_mark(connection, "last_erasure", account.id)
     return before
 
 

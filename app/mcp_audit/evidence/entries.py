@@ -10,7 +10,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, and_, func, or_, select
 
 from mcp_audit import times
-from mcp_audit.evidence.seal import ERASED
+from mcp_audit.evidence.seal import ERASED, GENESIS
 from mcp_audit.indexer.batch import Batch
 from mcp_audit.store import sql
 from mcp_audit.store.rows import FrameRow
@@ -39,8 +39,11 @@ class Start(Struct):
 
     after: int = 0
     """No frame up to this id is left."""
-    hashes: dict[int, tuple[int, str]] = {}
+    hashes: dict[int, tuple[int, bytes]] = {}
     """For each node, the last frame of the last link that was dropped, and the chain's hash after it."""
+
+    def of(self, node_id: int) -> tuple[int, bytes]:
+        return self.hashes.get(node_id, (0, GENESIS))
 
 
 class Entry(Struct, omit_defaults=True):
@@ -94,6 +97,10 @@ def report_altered(batch: Batch, findings: list[str]) -> None:
     """Put on record what is about to be overwritten or removed, so that `verify` still finds it."""
     if findings:
         batch.add_event(times.now(), ALTERED, Entry("mcp-audit", " ".join(findings[:5])))
+
+
+def erasure_unfinished(connection: Connection) -> bool:
+    return mark(connection, "last_erasure") > mark(connection, "last_scrubbed")
 
 
 def mark(connection: Connection, name: str) -> int:

@@ -96,21 +96,16 @@ class Erasure:
             yield frames.c.id, owners
 
 
-async def scrub(record: "Record") -> bool:
-    """Leave no copy of what was erased in the database's files or this node's journals. Says if any could be left."""
-    if unscrubbed := await record.database.read(entries.mark, "unscrubbed"):
+async def scrub(record: "Record") -> None:
+    """Leave no copy of what has been erased or removed, in the database's files or in this node's journals."""
+    newest = await record.database.read(entries.mark, "last_amendment")
+    if newest > await record.database.read(entries.mark, "last_scrubbed"):
         await journals.scrub(record)
         try:
             await space.rewrite(record.database)
         except AuditError as error:
             raise AuditError(f"{error} Copies of what was erased remain until you run this command again.") from error
-        await record.database.write(_scrubbed, unscrubbed)
-    return bool(unscrubbed)
-
-
-def _scrubbed(connection: Connection, account: int) -> None:
-    if entries.mark(connection, "unscrubbed") == account:
-        entries.set_mark(connection, "unscrubbed", 0)
+        await record.database.write(entries.set_mark, "last_scrubbed", newest)
 
 
 def _ids(_connection: Connection, rows: Sequence[Any]) -> tuple[list[int], Key]:

@@ -169,8 +169,7 @@ def _origin(connection: Connection, node: int, head: Statement, first: int) -> O
     ).first()
     if row and (link := Link(*row)).signed:
         return Origin(node, head, link.last_frame, link.signed[:HASH])
-    frame, digest = entries.start(connection).hashes.get(node, (0, seal.GENESIS.hex()))
-    return Origin(node, head, frame, bytes.fromhex(digest))
+    return Origin(node, head, *entries.start(connection).of(node))
 
 
 def _bare(link: Link) -> Linked:

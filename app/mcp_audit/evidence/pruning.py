@@ -12,7 +12,7 @@ from mcp_audit import times
 from mcp_audit.evidence import entries, journals, space
 from mcp_audit.evidence.blanking import blank
 from mcp_audit.evidence.entries import IS_BOOKKEEPING, IS_ENTRY, IS_ERASABLE, Entry
-from mcp_audit.evidence.removal import CONNECTED, Removal, remove
+from mcp_audit.evidence.removal import CONNECTED, Removal, next_start, remove
 from mcp_audit.indexer.batch import Batch
 from mcp_audit.store import sql
 from mcp_audit.store.schema import calls, frames, sessions
@@ -140,11 +140,12 @@ def _remove_step(edge: int, by: str, connection: Connection, batch: Batch) -> Re
     due = dict(connection.execute(select(frames.c.id, IS_ENTRY).where(_due(edge))).all())
     # An entry stays for as long as there are links that it accounts for.
     accounts = entries.load(connection, [number for number, is_entry in due.items() if is_entry])
-    dropped = entries.start(connection).after
-    needed = {number for number, (_, entry) in accounts.items() if entry.frames and entry.frames[-1][1] > dropped}
+    kept = connection.scalar(select(frames.c.id).where(not_(_due(edge))).order_by(frames.c.id).limit(1))
+    start = next_start(connection, edge, kept or batch.ids.frame + 1)
+    needed = {number for number, (_, entry) in accounts.items() if entry.frames and entry.frames[-1][1] > start.after}
     if not (ids := due.keys() - needed):
         return Removal()
-    return remove(connection, batch, ids, Entry(by, before=times.to_datetime(edge)), edge)
+    return remove(connection, batch, ids, Entry(by, before=times.to_datetime(edge), start=start))
 
 
 def _expire_step(period: Condition, edge: int, seen: int, by: str, connection: Connection, batch: Batch) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, and_, bindparam, delete, exists, func, select, update
+from sqlalchemy import Connection, and_, bindparam, delete, exists, select, update
 
 from mcp_audit import checks, times
 from mcp_audit.evidence import entries, links, seal, vouching
@@ -36,10 +36,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def remove(connection: Connection, batch: Batch, ids: Collection[int], entry: Entry, due: int | None = None) -> Removal:
-    """`due` is given for pruning: the time up to which everything may go."""
+def remove(connection: Connection, batch: Batch, ids: Collection[int], entry: Entry) -> Removal:
+    """It is a pruning if `entry` has a start, and else a deletion on request."""
     entry = msgspec.structs.replace(entry, frames=entries.stretches(ids))
-    account = batch.add_event(times.now(), entries.DELETE if due is None else entries.PRUNE, None)
+    account = batch.add_event(times.now(), entries.PRUNE if entry.start else entries.DELETE, entry)
     rows = Rows.load(connection, ids)
     gone = list(rows.frames.values())
     touched = {frame.session_id for frame in gone if frame.session_id}
@@ -47,16 +47,15 @@ def remove(connection: Connection, batch: Batch, ids: Collection[int], entry: En
     entries.report_altered(batch, faults)
     connection.execute(delete(frames).where(sql.among(connection, frames.c.id, ids)))
     drop_unused_blobs(connection, gone)
-    checks.forget(connection, ids, erased=due is None)
+    checks.forget(connection, ids, erased=not entry.start)
     removal = Removal(
-        _remove_sessions(connection, batch, touched, keep_connected=due is not None),
+        _remove_sessions(connection, batch, touched, keep_connected=bool(entry.start)),
         _remove_calls(connection, rows),
         sum(frame.run_id is not None or frame.method not in entries.BOOKKEEPING for frame in gone),
     )
-    if due is not None:
-        entry.start = _drop_oldest_links(connection, due, account.id)
+    if entry.start:
+        connection.execute(delete(chain_links).where(chain_links.c.first_frame <= entry.start.after))
         entries.set_mark(connection, "last_prune", account.id)
-    account.payload = msgspec.json.encode(entry).decode()
     entries.set_mark(connection, "last_amendment", account.id)
     return removal
 
@@ -135,15 +134,16 @@ def _remove_sessions(connection: Connection, batch: Batch, ids: set[str], keep_c
     return len(doomed)
 
 
-def _drop_oldest_links(connection: Connection, due: int, account: int) -> Start:
-    """Only the oldest can go: every frame that is left must stay tied to each later signature by hashes alone."""
+def next_start(connection: Connection, due: int, kept: int) -> Start:
+    """Where the chains can begin if frame `kept` is the first to stay, and all up to the time `due` may go.
+
+    Only the oldest links are dropped: each frame that is left must stay tied to later signatures by hashes alone.
+    """
     start = entries.start(connection)
-    hashes = {node: (frame, bytes.fromhex(digest)) for node, (frame, digest) in start.hashes.items()}
-    kept = connection.scalar(select(func.min(frames.c.id))) or account
     for link in links.read(connection):
         if not links.well_formed(link) or link.last_frame >= kept or link.at > due:
             kept = min(kept, link.first_frame)
             break
-        hashes[link.node_id] = link.last_frame, link.after(hashes.get(link.node_id, (0, seal.GENESIS))[1])
-    connection.execute(delete(chain_links).where(chain_links.c.first_frame < kept))
-    return Start(max(start.after, kept - 1), {node: (frame, digest.hex()) for node, (frame, digest) in hashes.items()})
+        start.hashes[link.node_id] = link.last_frame, link.after(start.of(link.node_id)[1])
+    start.after = max(start.after, kept - 1)
+    return start

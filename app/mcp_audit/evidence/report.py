@@ -44,10 +44,12 @@ class Trust(Struct, frozen=True):
     public_keys: frozenset[str] = frozenset()
     checkpoints: Sequence[Statement] = ()
     own: Signer | None = None
+    sole: bool = False
+    """The database is the state folder's own, so no other node is expected in it."""
 
     def judge_key(self, signed: Statement, report: Report) -> None:
         expected = self.public_keys or {each.public_key for each in self.checkpoints if each.node == signed.node}
-        if not expected and self.own and self.own.node == signed.node:
+        if not expected and self.own and (self.sole or self.own.node == signed.node):
             expected = {self.own.public_key.hex()}
         if not expected:
             warning = (
@@ -56,7 +58,9 @@ class Trust(Struct, frozen=True):
             )
             report.warnings += [warning] * (warning not in report.warnings)
         elif signed.public_key not in expected:
-            fault = Fault(0, f"Node {signed.node} signed with {signed.public_key}, which is not a trusted key.")
+            fault = Fault(
+                0, f"Node {signed.node} did not sign with a trusted key. If its key is good, give it with --public-key."
+            )
             report.add(*{fault}.difference(report.faults))
 
     def valid_checkpoints(self, report: Report) -> list[Statement]:

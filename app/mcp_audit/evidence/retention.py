@@ -38,6 +38,9 @@ class Limits(Struct, frozen=True):
 
     @classmethod
     def of(cls, retention: Retention) -> "Limits":
+        for name in retention.__struct_fields__:
+            if getattr(retention, name) == 0:  # Elsewhere it often means "no limit".
+                raise AuditError(f"retention.{name} is 0, so no retention is applied. For no limit, leave it out.")
         whole, payloads = (
             None if age is None else times.now() - age.microseconds
             for age in (retention.max_age, retention.payload_max_age)

@@ -1,6 +1,7 @@
 """Checks the whole record against its chains, as it stands at one moment."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Table, and_, exists, func, select
@@ -31,9 +32,20 @@ def own_key(settings: Settings) -> Signer | None:
     return Signer(settings) if (settings.home / keys.PRIVATE).exists() else None
 
 
+def local_trust(settings: Settings) -> Trust:
+    own = own_key(settings)
+    return Trust(own=own, sole=own is not None and settings.db is None)
+
+
 async def verify(record: "Record", trust: Trust | None = None, progress: Progress | None = None) -> Report:
-    trust = trust or Trust(own=own_key(record.settings))
-    return await record.database.read(lambda connection: _Verification(connection, trust).run(progress))
+    report, known = Report(), trust or local_trust(record.settings)
+
+    def run(connection: Connection) -> None:
+        with _readably(report, 0, "A row holds text that is not UTF-8."):
+            _Verification(connection, known, report).run(progress)
+
+    await record.database.read(run)
+    return report
 
 
 async def checkpoint(record: "Record") -> list[Statement]:
@@ -48,8 +60,8 @@ async def checkpoint(record: "Record") -> list[Statement]:
 
 
 class _Verification:
-    def __init__(self, connection: Connection, trust: Trust) -> None:
-        self._connection, self._report = connection, Report()
+    def __init__(self, connection: Connection, trust: Trust, report: Report) -> None:
+        self._connection, self._report = connection, report
         self._start = entries.start(connection)
         self._covered = self._start.after
         self._checkpoints = trust.valid_checkpoints(self._report)
@@ -58,10 +70,9 @@ class _Verification:
         self._headless = set[int]()
         for node, head in self._heads.items():
             trust.judge_key(head, self._report)
-            frame, digest = self._start.hashes.get(node, (0, seal.GENESIS.hex()))
-            self._walks[node] = Walk(self._report, head, self._checkpoints, frame, bytes.fromhex(digest))
+            self._walks[node] = Walk(self._report, head, self._checkpoints, *self._start.of(node))
 
-    def run(self, progress: Progress | None) -> Report:
+    def run(self, progress: Progress | None) -> None:
         report, connection, first = self._report, self._connection, self._start.after
         last = max(entries.mark(connection, "frame"), first)
         self._strays(frames.c.id <= first)
@@ -72,11 +83,12 @@ class _Verification:
         self._gap(last + 1)
         self._strays(frames.c.id > self._covered)
         self._ends()
-        self._readably(self._rows, 0, "A session or a call holds text that is not UTF-8.")
+        self._rows()
         report.removed += first
-        if entries.mark(connection, "unscrubbed"):
-            report.warnings.append("An erasure was interrupted. Run the same erase command again to finish it.")
-        return report
+        if entries.erasure_unfinished(connection):
+            report.warnings.append(
+                "An erasure is under way, or was interrupted. To finish it, run the same erase again."
+            )
 
     def _links(self) -> Iterator[Link]:
         for link in links.read(self._connection):
@@ -88,7 +100,8 @@ class _Verification:
     def _window(self, window: list[Link]) -> None:
         first, last = window[0].first_frame, window[-1].last_frame
         problem = f"One of frames {first} to {last}, or its call, holds text that is not UTF-8."
-        self._readably(lambda: self._frames(window), first, problem)
+        with _readably(self._report, first, problem):
+            self._frames(window)
         for link in window:
             self._gap(link.first_frame)
             self._covered = max(self._covered, link.last_frame)
@@ -148,7 +161,7 @@ class _Verification:
             head = self._heads[node]
             walk.compare(head, head.holds("head"))
             for each in (each for awaited in walk.awaited.values() for each in awaited):
-                if each.frame < self._start.hashes.get(node, (0, ""))[0]:
+                if each.frame < self._start.of(node)[0]:
                     report.warnings.append(
                         f"The checkpoint at frame {each.frame} proves nothing now: all that it covered is pruned."
                     )
@@ -177,7 +190,7 @@ class _Verification:
         opened = exists().where(of_call, vouching.flagged(seal.OPENS))
         for claim, voucher in ((calls.c.end_frame_id, ended), (calls.c.subject, opened)):
             for number in connection.scalars(select(calls.c.id).where(claim.is_not(None), ~voucher).limit(_PAGE)):
-                report.add(Fault(0, f"No frame vouches for the row of call {number}."))
+                report.add(Fault(0, f"The row of call {number} is not as any frame sealed it."))
         report.sessions = connection.scalar(select(func.count()).select_from(sessions)) or 0
         report.calls = connection.scalar(select(func.count()).select_from(calls)) or 0
 
@@ -188,14 +201,16 @@ class _Verification:
             yield and_(table.c.id.between(ids[0], ids[-1]), *where)
             after = [table.c.id > ids[-1]]
 
-    def _readably(self, check: Callable[[], None], frame: int, problem: str) -> None:
-        """SQLite stores any bytes as text. The recorder never does."""
-        try:
-            check()
-        except DBAPIError as error:
-            if "UTF-8" not in str(error.orig):
-                raise
-            self._report.add(Fault(frame, problem))
+
+@contextmanager
+def _readably(report: Report, frame: int, problem: str) -> Iterator[None]:
+    """SQLite stores any bytes as text. The recorder never does."""
+    try:
+        yield
+    except DBAPIError as error:
+        if "UTF-8" not in str(error.orig):
+            raise
+        report.add(Fault(frame, problem))
 
 
 def _span(first: int, last: int) -> str:

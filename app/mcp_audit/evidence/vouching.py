@@ -47,11 +47,11 @@ def _with_vouchers(connection: Connection, table: Any, which: Condition, voucher
 
 
 def _faults(noun: str, flag: int, rows: list[tuple[int | None, bytes, SessionRow | CallRow]]) -> dict[Any, Fault]:
-    """By the id of the row."""
+    """By the id of the row. They name no frame, as a frame that was changed or removed is then the first fault."""
     return {
-        row.id: Fault(at, f"The row of {noun} {row.id} is not as frame {at} sealed it.")
-        if at
-        else Fault(0, f"No frame vouches for the row of {noun} {row.id}.")
+        row.id: Fault(
+            0, f"The row of {noun} {row.id} is not as " + (f"frame {at}" if at else "any frame") + " sealed it."
+        )
         for at, held, row in rows
         if not at or seal.vouched(held, flag) != seal.row_digest(row)
     }
