@@ -1,8 +1,8 @@
-import glob
-import random
+from pathlib import Path
 
 import pytest
 
+from mcp_audit.capture.events import Peer
 from mcp_audit.errors import AuditError
 from mcp_audit.evidence.erasure import Erasure
 from mcp_audit.record import open_store
@@ -33,26 +33,35 @@ async def test_nothing_of_an_erased_customer_is_left(busy_record):
     await verified(record)
 
 
-async def test_rows_that_have_moved_between_pages_leave_no_copy(record):
-    chance = random.Random(7)
-    with Traffic(record.settings) as traffic:
-        for number in range(1500):
-            traffic.call(
-                f"tool{chance.randrange(4)}", {"n": "n" * chance.randrange(900)}, CUSTOMER if number % 3 else ""
-            )
-        await record.indexer.catch_up()
-        await Erasure(record, f"tool:tool0,tool1 -{CUSTOMER}").run()
-        if record.database.path is None:
-            await record.database.bare(lambda connection: connection.exec_driver_sql("ANALYZE"))
-        assert (await Erasure(record, CUSTOMER).run()).calls == 1000
-        assert await holders(record, CUSTOMER) == set()
-    if record.database.path is None:
-        assert not await execute(record, f"SELECT 1 FROM pg_stats WHERE histogram_bounds::text LIKE '%{CUSTOMER}%'")
+async def test_no_copy_is_left_in_the_databases_own_files(record):
+    def leave_copies(connection):
+        """As the database does by itself, though not on demand: when it moves rows, and when it samples them."""
+        stale = f"INSERT INTO audiences VALUES ('{CUSTOMER}', '')", "DELETE FROM audiences"
+        on_sqlite = "PRAGMA secure_delete = OFF", *stale, "PRAGMA secure_delete = ON"
+        for statement in on_sqlite if record.database.path else (*stale, "ANALYZE", "CHECKPOINT"):
+            connection.exec_driver_sql(statement)
+
+    async def copies():
+        if record.database.path:
+            return files_holding(record.settings.home, CUSTOMER)
         await record.database.bare(lambda connection: connection.exec_driver_sql("CHECKPOINT"))
-        data = await scalar(record, "SHOW data_directory")
-        stem = await scalar(record, "SELECT pg_relation_filepath('frames')")
-        (table,) = glob.glob(f"{data}/{stem}")
-        assert table.rpartition("/")[2] not in files_holding(table.rpartition("/")[0], CUSTOMER)
+        folder = Path(
+            await scalar(record, "SHOW data_directory"), await scalar(record, "SELECT pg_relation_filepath('frames')")
+        ).parent
+        ours = await execute(record, "SELECT relfilenode::text FROM pg_class WHERE oid > 16383")
+        sampled = await execute(
+            record, f"SELECT attname FROM pg_stats WHERE histogram_bounds::text LIKE '%{CUSTOMER}%'"
+        )
+        return files_holding(folder, CUSTOMER) & {name for (name,) in ours} | {name for (name,) in sampled}
+
+    with Traffic(record.settings) as traffic:
+        for number in range(30):
+            traffic.call("search", {"n": number, "q": CUSTOMER * (number % 2)})
+        await record.indexer.catch_up()
+        await record.database.bare(leave_copies)
+        assert await copies()
+        assert (await Erasure(record, CUSTOMER).run()).calls == 15
+        assert await copies() == set()
 
 
 async def test_a_payload_that_others_share_stays_theirs(busy_record):
@@ -115,3 +124,13 @@ async def test_an_empty_filter_and_a_telling_reason_are_refused(settings, query,
     async with open_store(settings) as record:
         with pytest.raises(AuditError, match=r"is empty|repeats the text"):
             Erasure(record, query, reason=reason)
+
+
+async def test_an_agents_trail_is_chained_and_erased_like_traffic(record):
+    with Traffic(record.settings) as traffic:
+        for message in (f"Wrote to {CUSTOMER}", "Done"):
+            traffic.recorder.note("trail/event", {"message": message}, peer=Peer("agent", "trail"), session="one")
+    await record.indexer.catch_up()
+    assert (await Erasure(record, CUSTOMER).run()).frames == 1
+    assert await holders(record, CUSTOMER) == set()
+    assert (await verified(record)).sessions == 1

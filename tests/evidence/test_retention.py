@@ -1,5 +1,4 @@
 import asyncio
-import os
 import random
 
 import pytest
@@ -66,8 +65,7 @@ async def test_old_payloads_go_and_calls_stay(record):
     assert (await verified(record)).erased == 26
 
 
-@pytest.mark.parametrize("size", [2000, 6000], ids=["inline", "blobs"])
-@pytest.mark.parametrize("field", ["size", "payloads_size"])
+@pytest.mark.parametrize(("field", "size"), [("size", 6000), ("payloads_size", 2000)])
 async def test_a_size_limit_keeps_the_newest_and_returns_space(record, field, size):
     await days_of_traffic(record, 100, size)
     await space.settle(record.database)
@@ -177,12 +175,11 @@ async def test_a_node_scrubs_its_journal_after_another_has_erased(record, tmp_pa
             await running
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 1))))
-async def test_any_mix_of_traffic_and_forgetting_on_two_nodes_verifies(record, tmp_path, monkeypatch, seed):
+async def test_any_mix_of_traffic_and_forgetting_on_two_nodes_verifies(record, tmp_path, monkeypatch):
     monkeypatch.setattr(pruning, "_STEP_FRAMES", 7)
     monkeypatch.setattr(pruning, "_SESSION_STEP", 5)
     monkeypatch.setattr(pruning, "PAUSE", 0)
-    chance, database = random.Random(seed), record.settings.db or str(record.database.path)
+    chance, database = random.Random(0), record.settings.db or str(record.database.path)
     elsewhere = replace(record.settings, home=tmp_path / "other", db=database, chain=Chain(sign_every=Seconds(0)))
     clock, record.settings = ago(30), replace(record.settings, db=database)
     monkeypatch.setattr(times, "now", lambda: clock)

@@ -215,7 +215,7 @@ async def test_a_record_signed_with_another_key_is_refused(settings, tmp_path):
         assert "not signed with a trusted key" in (await verify(record, own)).faults[0].problem
 
 
-async def test_what_is_recorded_with_the_chain_off_does_not_verify(settings):
+async def test_what_is_recorded_with_the_chain_off_does_not_verify_until_it_is_pruned(settings):
     async with open_store(replace(settings, chain=Chain(enabled=False))) as record:
         with Traffic(settings) as traffic:
             traffic.clock -= times.HOUR
@@ -227,6 +227,10 @@ async def test_what_is_recorded_with_the_chain_off_does_not_verify(settings):
         )
         assert (await Erasure(record, "tool:search").run()).frames == 2
         assert not (await verify(record)).ok
+    async with open_store(settings) as record:
+        await pruning.remove_until(record, times.now(), "test")
+        async with shop(record):
+            await verified(record)
 
 
 async def test_values_of_the_wrong_type_are_faults_and_not_crashes(settings):

@@ -54,7 +54,7 @@ def _blank_sessions(connection: Connection, batch: Batch, erased: list[FrameRow]
         if session := blanked.get(frame.session_id or ""):
             _blank_session(session, frame, expiry)
     if changed := [session.id for session in stored if blanked[session.id] != session]:
-        entries.report_altered(batch, vouching.altered_sessions(connection, changed))
+        entries.report_altered(batch, vouching.altered_sessions(connection, changed, sealed_only=True))
         for name in changed:
             removal.reseal(batch, blanked[name], blanked[name].last_at)
 

@@ -43,7 +43,9 @@ def remove(connection: Connection, batch: Batch, ids: Collection[int], entry: En
     rows = Rows.load(connection, ids)
     gone = list(rows.frames.values())
     touched = {frame.session_id for frame in gone if frame.session_id}
-    faults = _keep_leaves(connection, set(ids), account.id) + vouching.altered_sessions(connection, touched)
+    faults = _keep_leaves(connection, set(ids), account.id) + vouching.altered_sessions(
+        connection, touched, sealed_only=True
+    )
     entries.report_altered(batch, faults)
     connection.execute(delete(frames).where(sql.among(connection, frames.c.id, ids)))
     drop_unused_blobs(connection, gone)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Connection, Select, exists, select
 
 from mcp_audit.evidence import seal
 from mcp_audit.evidence.entries import FLAGS
@@ -57,5 +57,9 @@ def _faults(noun: str, flag: int, rows: list[tuple[int | None, bytes, SessionRow
     }
 
 
-def altered_sessions(connection: Connection, ids: Collection[str]) -> list[str]:
-    return [fault.problem for fault in session_faults(connection, sql.among(connection, sessions.c.id, ids)).values()]
+def altered_sessions(connection: Connection, ids: Collection[str], sealed_only: bool = False) -> list[str]:
+    """With `sealed_only`, those that were recorded with the chain turned off are passed over."""
+    which = sql.among(connection, sessions.c.id, ids)
+    if sealed_only:
+        which &= exists().where(frames.c.session_id == sessions.c.id, flagged(seal.SESSION))
+    return [fault.problem for fault in session_faults(connection, which).values()]
