@@ -38,7 +38,9 @@ async def test_y_copies_the_session_the_frame_or_the_call(viewing, traffic):
         assert json.loads(user.app.clipboard)["params"]["arguments"] == {"order": 9007199254740993}
         await user.press("enter")
         await user.sees("Took")
-        await user.press("y")
+        await user.press("tab", "y")
+        assert "result" in json.loads(user.app.clipboard) and "← resp" in user.row
+        await user.press("shift+tab", "shift+tab", "y")
         assert [frame["kind"] for frame in json.loads(user.app.clipboard)["frames"]] == ["req", "resp"]
 
 

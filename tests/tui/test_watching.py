@@ -1,11 +1,13 @@
 import asyncio
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from mcp_audit import times
 from mcp_audit.settings import load
-from tests.support.traffic import Traffic, request, result, stateless
+from tests.support.traffic import Traffic, error, notification, request, result, stateless
 
 
 def hang(traffic, tool, client="night-job"):
@@ -89,11 +91,11 @@ async def test_slow_mark_follows_the_setting(viewing, traffic, slow, marked):
 async def test_stderr_stands_out_and_opens_by_itself(viewing, traffic):
     server = traffic.stdio().from_client(request("tools/call", name="get_order", arguments={"a": "plainly"}))
     server.from_server(result(content=[])).from_server(b"Traceback: no such table", kind="stderr")
-    async with viewing() as user:
+    async with viewing(size=(80, 24)) as user:
         await user.is_on("s1")
         await user.press("enter")
-        await user.is_on("Traceback")
-        assert user.colour("Traceback") not in (user.colour("plainly"), user.colour("[]"))
+        await user.is_on("Traceback: no such table")
+        assert user.colour("Traceback") not in (user.colour("plainly"), user.colour("No call"))
         await user.press("r")
         await user.sees("Select a call")
         await user.press("enter")
@@ -259,6 +261,28 @@ async def test_ten_megabytes_can_be_scrolled_and_searched(viewing, traffic):
         await user.press("y")
         await user.sees("Export it with e")
         assert user.app.clipboard == ""
+
+
+async def test_progress_results_and_errors_read_as_words(viewing, traffic):
+    progress = notification("notifications/progress", progressToken=1, progress=2, total=4, message="Week 2")
+    hang(traffic, "report").reply(progress, error(message="No such month."))
+    traffic.call("get_order", text="It has\nshipped.")
+    async with viewing() as user:
+        await user.enter(":", "frames")
+        await user.sees("  2/4 Week 2", "  No such month.", "  It has shipped.", without="_meta")
+
+
+async def test_unusable_database_is_reported_and_the_viewer_recovers(viewing, traffic, home):
+    traffic.call("get_order")
+    async with viewing(size=(200, 24)) as user:
+        await user.press("a")
+        await user.is_on("get_order")
+        with closing(sqlite3.connect(home / "audit.db", isolation_level=None, timeout=30)) as database:
+            database.execute("ALTER TABLE calls RENAME TO away")
+            await user.sees("Could not use the database", "get_order")
+            database.execute("ALTER TABLE away RENAME TO calls")
+        traffic.call("refund")
+        await user.sees("refund", without="Could not")
 
 
 async def test_mouse_selects_and_opens(viewing, traffic):

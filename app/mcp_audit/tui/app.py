@@ -1,6 +1,7 @@
 """The viewer: its stack of screens, the keys that work on all of them, and its heartbeat."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -33,6 +34,8 @@ from mcp_audit.tui.tools import Tools
 from mcp_audit.tui.view import Target, View, keys
 
 _BEAT = 0.1
+_TRUST_INDEXER = 1.5
+"""Seconds for which the viewer leaves indexing to another process that it has seen at work."""
 _THEME = Theme(
     "mcp-audit",
     primary="#4c9aff",
@@ -80,11 +83,13 @@ class Viewer(App[None], inherit_bindings=False):
         """The id of the record's last frame. Every change to the record comes with a new one."""
         self.problem = ""
         self._first_query = query
+        self._index_from = 0.0
 
     async def take_terminal(self) -> int:
         """Run on the terminal, and give it back whole however that ends."""
         loop = asyncio.get_running_loop()
         logging.basicConfig(handlers=[_Notices(self)], force=True)
+        gc.freeze()  # A collection that walks all the imported libraries is long enough to be felt.
         before = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self.exit))
         try:
             await self.run_async()
@@ -190,12 +195,12 @@ class Viewer(App[None], inherit_bindings=False):
     def action_export(self) -> None:
         from mcp_audit.tui.exporting import ENDINGS
 
-        query = self.view.scope
+        query, offered = self.view.scope, f"mcp-audit-{datetime.now(UTC):%Y%m%d-%H%M%S}.jsonl"
 
         async def export(name: str) -> None:
-            self._export(query, name)
+            self._export(query, name or offered)
 
-        self.view.ask("Export to ", f"mcp-audit-{datetime.now(UTC):%Y%m%d-%H%M%S}.jsonl", "a file", export)
+        self.view.ask("Export to ", "", offered, export)
         self.view.say(f"Exporting {query or 'everything'}. The ending picks the format: {ENDINGS}")
 
     def action_command(self) -> None:
@@ -262,8 +267,13 @@ class Viewer(App[None], inherit_bindings=False):
     async def _look(self) -> None:
         if self.paused:
             return
-        await self.record.refresh()
-        if (newest := await self.record.last_frame_id()) != self.newest or self.pending.count is None:
+        newest = await self.record.last_frame_id()
+        if newest != self.newest and self.pending.count is not None:
+            self._index_from = time.monotonic() + _TRUST_INDEXER
+        elif time.monotonic() > self._index_from:
+            await self.record.refresh()
+            newest = await self.record.last_frame_id()
+        if newest != self.newest or self.pending.count is None:
             await self.pending.read(self.record)
             self.newest = newest
 

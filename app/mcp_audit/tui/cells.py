@@ -1,9 +1,13 @@
 """How times, statuses and payloads read in a list."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
+import msgspec
+
 from mcp_audit import text
+from mcp_audit.protocol.jsontext import UNREADABLE
 from mcp_audit.protocol.words import FAILURES
 from mcp_audit.store.views import Call, Frame
 from mcp_audit.tui.paint import Spans, Tone
@@ -84,13 +88,21 @@ def plain(value: object, tone: Tone = "plain") -> Spans:
 
 
 def gist(frame: Frame) -> str:
-    """Without the envelope of a message that was cut, or the `_meta` that is the same on every request."""
-    words = frame.gist()[:2000]
+    """The frame's own words where it has them; else its JSON without what every message repeats."""
+    words = frame.gist()
     if frame.kind not in ("req", "resp", "notif"):
         return words
     if frame.truncated and (envelope := _ENVELOPE.match(words)):
-        words = words[envelope.end() :]
-    return _META.sub("", words, 1).replace("{,", "{", 1) if frame.kind == "req" else words
+        return words[envelope.end() :]
+    if frame.kind == "req":
+        return _META.sub("", words[:2000], 1).replace("{,", "{", 1)
+    with suppress(*UNREADABLE):
+        match msgspec.json.decode(words):
+            case [{"type": "text", "text": str(said)}] | {"code": int(), "message": str(said)}:
+                return " ".join(said[:500].split())
+            case {"progressToken": _, "progress": done, **rest}:
+                return f"{done}{f'/{total}' if (total := rest.get('total')) else ''} {rest.get('message') or ''}"
+    return words
 
 
 def plural(number: int, noun: str) -> str:

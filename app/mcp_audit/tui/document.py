@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from mcp_audit.tui.layout import Block, Layout, Place
+from mcp_audit.tui.layout import Block, Layout, Place, Row
 from mcp_audit.tui.paint import Line, Painted
 from mcp_audit.tui.window import Edge
 
@@ -16,6 +16,9 @@ class Document(Painted):
     top: Place = (0, 0)
     position = ""
     """How far down the screen's last row is, for the status line."""
+    section = 0
+    """The block that heads the current part, of which some is always on screen."""
+    marks_section = False
     _pattern: re.Pattern[str] | None = None
     _found: Place | None = None
 
@@ -35,7 +38,8 @@ class Document(Painted):
             rows = list(islice(layout.rows(self.top), height))
         more = len(rows) > height
         self.position = f"{int(layout.share(rows[-1].place) * 100)}%" if more else "end" * (self.top > (0, 0))
-        return [layout.line(row, self._pattern) for row in rows[:height]]
+        self._keep_section_in(rows[:height])
+        return [self._line(layout, row) for row in rows[:height]]
 
     def move(self, steps: int) -> None:
         self._show_from(self._wrapped.forward(self.top, steps) if steps > 0 else self._wrapped.back(self.top, -steps))
@@ -45,11 +49,12 @@ class Document(Painted):
 
     def hop(self, backwards: bool) -> None:
         """Go to the next or the previous heading."""
-        headings = [(number, 0) for number, block in enumerate(self.blocks) if block.ground == "band"]
-        earlier = max((place for place in headings if place < self.top), default=(0, 0))
-        self._show_from(
-            earlier if backwards else min((place for place in headings if place > self.top), default=self.top)
-        )
+        starts = self._sections()
+        self.open_at(starts[max(0, min(len(starts) - 1, starts.index(self.section) + (-1 if backwards else 1)))])
+
+    def open_at(self, section: int) -> None:
+        self.section = section
+        self._show_from((section, 0))
 
     def search(self, text: str) -> None:
         self._pattern = re.compile(re.escape(text), re.IGNORECASE) if text else None
@@ -67,3 +72,15 @@ class Document(Painted):
     def _show_from(self, place: Place) -> None:
         self.top, self._found = place, None
         self.redraw()
+
+    def _sections(self) -> list[int]:
+        return [0, *(number for number, block in enumerate(self.blocks) if number and block.ground == "band")]
+
+    def _keep_section_in(self, rows: Sequence[Row]) -> None:
+        if rows and not rows[0].place[0] <= self.section <= rows[-1].place[0]:
+            self.section = max(start for start in self._sections() if start <= rows[0].place[0])
+
+    def _line(self, layout: Layout, row: Row) -> Line:
+        line = layout.line(row, self._pattern)
+        is_current = self.marks_section and self.section and row.place[0] == self.section
+        return Line([("▌", "key"), *line.spans[1:]], "cursor") if is_current else line

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
@@ -24,10 +25,8 @@ class Export(Errand):
 
     def __init__(self, viewer: Viewer, query: str, name: str) -> None:
         super().__init__(viewer)
-        if not name:
-            raise AuditError("Give the name of a file.")
         self._query, self._file_name, self._path = query, name, destination(self.record.settings, name)
-        if self._path.exists() and not self._path.is_file():
+        if os.path.exists(self._path) and not os.path.isfile(self._path):
             raise AuditError(f"{name} is not a file. Give the name of one.")
         self._format = exports.format_of_file(name)
         self._tally = exports.Tally()
@@ -38,7 +37,7 @@ class Export(Errand):
     async def perform(self) -> None:
         what = {"File": self._path.absolute(), "Format": self._format.name, "Filter": self._query or "none"}
         self.document.show(details := [GAP, fields(what.items())])
-        if self._path.exists():
+        if os.path.exists(self._path):
             await self.consent("The file exists. Replace it?", details)
         with replacing(self._path) as file:
             async with aclosing(exports.write(self.record, self._query, self._format.name, self._tally)) as pieces:

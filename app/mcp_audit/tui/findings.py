@@ -82,7 +82,7 @@ class FindingText(Reader):
         blocks = [GAP, Block(printable(finding.message), "strong"), GAP, fields(about.items())]
         if finding.diff:
             blocks += GAP, heading("From the baseline (-) to now (+)", "key")
-            blocks += (Block(printable(line), _DIFF_TONES.get(line[:2], "strong")) for line in finding.diff)
+            blocks += map(_diff_line, finding.diff)
         if finding.kind == "drift":
             advice = f"If the change is meant: mcp-audit baseline --accept {shlex.quote(finding.server)}"
             blocks += GAP, Block(advice, "muted")
@@ -90,6 +90,11 @@ class FindingText(Reader):
 
     def action_open(self) -> None:
         self.viewer.push_screen(Inspector(self.viewer, self.about))
+
+
+def _diff_line(line: str) -> Block:
+    tone = _DIFF_TONES.get(line[:2], "strong")
+    return Block(printable(line), tone, label=2, label_tone=tone)
 
 
 def _evidence(finding: Finding) -> Target:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from mcp_audit import text
 from mcp_audit.errors import NotFoundError
+from mcp_audit.protocol.words import FAILURES
 from mcp_audit.store.queries import cursor_of
 from mcp_audit.store.views import Frame, Page, Session
 from mcp_audit.tui import cells
@@ -49,7 +50,7 @@ class Frames(Listing[Frame]):
             Column("TIME", lambda row: self.clock.when(row.at, precise=True)),
             *(() if self._session_id else origin),
             Column("KIND", lambda row: cells.plain(f"{cells.ARROWS[row.direction]} {row.kind}", _tone(row))),
-            Column("CALL", _name, 26),
+            Column("CALL", _name, 26, spill=_output),
             Column("STATUS", lambda row: cells.status(row) if _tells_outcome(row) else ()),
             Column("TOOK", lambda row: self.clock.took(row, row.at) if _tells_outcome(row) else (), right=True),
             Column("SIZE", lambda row: cells.plain(text.size(row.size) if row.size else "", "muted"), 9, True, 3),
@@ -125,6 +126,10 @@ def _name(frame: Frame) -> Spans:
     )
 
 
+def _output(frame: Frame) -> Spans:
+    return _detail(frame) if frame.kind == "stderr" or (frame.kind == "invalid" and not frame.status) else ()
+
+
 def _detail(frame: Frame) -> Spans:
-    tone = _tone(frame)
+    tone = "bad" if frame.kind == "resp" and frame.status in FAILURES else _tone(frame)
     return [(cells.gist(frame), tone if tone in ("warn", "bad") else "plain" if frame.kind == "req" else "muted")]

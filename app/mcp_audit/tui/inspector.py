@@ -30,15 +30,15 @@ class Inspector(Reader):
     def __init__(self, viewer: Viewer, about: Target) -> None:
         super().__init__(viewer, about)
         self.crumb = f"call {about.call_id}" if about.call_id else f"frame {about.frame_id}"
+        self.document.marks_section = bool(about.call_id)
         self._call: CallDetail | None = None
         self._starts: dict[int, int] = {}
         """The block with which each frame begins."""
 
     @property
     def target(self) -> Target:
-        """Its frame is the one at the top of the screen."""
-        begun = [frame for frame, block in self._starts.items() if block <= self.document.top[0] + 1]
-        return self.about._replace(frame_id=begun[-1] if begun else None) if self.about.call_id else self.about
+        marked = next((frame for frame, block in self._starts.items() if block == self.document.section), None)
+        return self.about._replace(frame_id=marked) if self._call else self.about
 
     def summary(self) -> Spans:
         if not (call := self._call):
@@ -49,8 +49,13 @@ class Inspector(Reader):
 
     async def load(self) -> None:
         if self.about.call_id:
-            await self._load_call(self.about.call_id)
-        elif self.about.frame_id and not self.document.blocks:
+            try:
+                await self._load_call(self.about.call_id)
+            except NotFoundError:  # Pruning can take a call and leave its later frames.
+                if self._call or not self.about.frame_id:
+                    raise
+                self.about = self.about._replace(call_id=None)
+        if not self.about.call_id and self.about.frame_id and not self.document.blocks:
             frame = await stored_frame(self.record, self.about.frame_id)
             self.document.show([_about_frame(frame), *await asyncio.to_thread(_frame_blocks, frame, None)])
 
@@ -73,8 +78,9 @@ class Inspector(Reader):
         for frame, part in zip(call.frames, parts, strict=True):
             self._starts[frame.id] = len(blocks) + 1
             blocks += part
-        if not self._call and self.about.frame_id in list(self._starts)[1:]:
-            self.document.top = self._starts[self.about.frame_id or 0], 0
+        if not self._call and (start := self._starts.get(self.about.frame_id or 0)):
+            is_first = self.about.frame_id == call.frames[0].id
+            self.document.section, self.document.top = start, (0 if is_first else start, 0)
         call.frames = []
         self._call, self.about = call, self.about._replace(session_id=call.session_id)
         self.document.show(blocks)

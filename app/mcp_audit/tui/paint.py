@@ -25,7 +25,7 @@ class Line(NamedTuple):
 
 def safe(spans: Spans) -> Spans:
     """As much as one line could show, with nothing that a terminal would obey."""
-    return [(printable(text[:_MOST_CHARACTERS]), tone) for text, tone in spans if text]
+    return [(printable(text[:_MOST_CHARACTERS].expandtabs(4)), tone) for text, tone in spans if text]
 
 
 def length(spans: Spans) -> int:

@@ -25,6 +25,8 @@ class Column(Generic[T]):
     spare: int = 0
     """On a narrow terminal, columns with a number are left out, the highest first."""
     least: int = 0
+    spill: Callable[[T], Spans] | None = None
+    """What it gives for a row takes the line from this column on."""
     width: int = 0
     """Only ever grows, so that columns stand still while rows pass."""
 
@@ -51,19 +53,12 @@ class Table(Painted, Generic[T]):
             column.width = max(column.least, min(column.most or 0, longest))
         widths = _widths(self.columns, width - 2)
 
-        def spans(mark: str, cell: Callable[[Column[T]], Spans]) -> Spans:
-            joined: list[Span] = [(mark, "key")]
-            for column, room in widths.items():
-                joined += *fit(cell(column), room, column.right), (" " * _GAP, "plain")
-            return joined
-
-        def line(place: int) -> Line:
+        lines = [Line([(" ", "plain"), *_joined(widths, lambda column: [(column.title, "muted")])], "band")]
+        for place, row in enumerate(self.window.visible):
             chosen = place == self.window.cursor - self.window.top
-            shown = spans("▌" if chosen else " ", lambda column: cells[column][place])
-            return Line(shown, "cursor" if chosen else "plain")
-
-        heading = Line(spans(" ", lambda column: [(column.title, "muted")]), "band")
-        return [heading, *map(line, range(len(self.window.visible)))]
+            spans = _joined(widths, {column: cells[column][place] for column in widths}.__getitem__, row)
+            lines.append(Line([("▌" if chosen else " ", "key"), *spans], "cursor" if chosen else "plain"))
+        return lines
 
     def on_click(self, event: events.Click) -> None:
         if 0 < event.y <= len(self.window.visible):
@@ -82,6 +77,17 @@ def _widths(columns: Sequence[Column[T]], room: int) -> dict[Column[T], int]:
     if (last := next(reversed(widths))).most is None:
         widths[last] += max(0, left)
     return widths
+
+
+def _joined(widths: dict[Column[T], int], cell: Callable[[Column[T]], Spans], row: T | None = None) -> Spans:
+    spans: list[Span] = []
+    left = sum(widths.values()) + _GAP * (len(widths) - 1)
+    for column, width in widths.items():
+        if row is not None and column.spill and (rest := safe(column.spill(row))):
+            return [*spans, *fit(rest, left)]
+        spans += *fit(cell(column), width, column.right), (" " * _GAP, "plain")
+        left -= width + _GAP
+    return spans
 
 
 def _centred(text: Sequence[Spans], width: int, height: int) -> Sequence[Line]:

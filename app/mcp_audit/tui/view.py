@@ -181,7 +181,8 @@ class View(Screen[None]):
         self._top.show([*trail, ("  ", "plain"), *self.summary()])
         paused: Spans = [(" paused ", "match"), (" ", "plain")] if self.viewer.paused else ()
         self._status.show(self.alert(), [(" ", "plain"), *self.state(), (" ", "plain"), *paused])
-        self._hints.show(_hints(self.key_hints(), self.size.width - 17), _hints("? help,q quit", 16))
+        always = "? help,q quit" if self.viewer.check_action("help", ()) else "q quit"
+        self._hints.show(_hints(self.key_hints(), self.size.width - 17), _hints(always, 16))
 
     def say(self, message: str, *, error: bool = False) -> None:
         self._notice.update(printable(message))

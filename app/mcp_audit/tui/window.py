@@ -16,6 +16,7 @@ class _Stretch(NamedTuple, Generic[T]):
     rows: Sequence[T]
     more_above: bool = False
     more_below: bool = False
+    middle: int = 0
 
 
 class Window(Generic[T]):
@@ -104,7 +105,8 @@ class Window(Generic[T]):
     async def _around(self, fetch: Fetch[T], anchor: T) -> _Stretch[T]:
         above = await fetch(anchor, 2 * self.height, True)
         below = await fetch(above.items[0] if above.items else None, 2 * self.height + 1, False)
-        return _Stretch(above.items[::-1] + below.items, above.next_cursor is not None, below.next_cursor is not None)
+        more_above, more_below = above.next_cursor is not None, below.next_cursor is not None
+        return _Stretch(above.items[::-1] + below.items, more_above, more_below, len(above.items))
 
     def _place_in(self, rows: Sequence[T]) -> int | None:
         if self.rows:
@@ -118,8 +120,9 @@ class Window(Generic[T]):
             place = 0 if self._aim == "top" else len(stretch.rows) - 1
         elif place is None:  # The row is gone: its successor takes its place.
             earlier = {self.identity(row) for row in self.rows[: self.cursor]}
-            place = max((at + 1 for at, row in enumerate(stretch.rows) if self.identity(row) in earlier), default=0)
-        self.rows, self.more_above, self.more_below = stretch
+            after = (at + 1 for at, row in enumerate(stretch.rows) if self.identity(row) in earlier)
+            place = max(after, default=stretch.middle)
+        self.rows, self.more_above, self.more_below, _ = stretch
         self.cursor, self.top, self.loaded, self._jump = place, place - offset, True, None
         self._settle()
         if owed := self._owed:
