@@ -2,7 +2,9 @@
 
 import shlex
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import psutil
 import pytest
@@ -64,6 +66,21 @@ def test_sigterm_gives_the_terminal_back(terminal):
     terminal.start("view", "--slow", "200ms", "-tool:ping")
     terminal.sees("No sessions match")
     terminal.processes()[0].terminate()
+    assert terminal.sees("exit 0").strip() == "exit 0"
+
+
+def test_quitting_in_the_middle_of_a_query_ends_the_process(terminal, traffic, home):
+    traffic.call("get_order")
+    run("sessions")
+    with closing(sqlite3.connect(home / "audit.db")) as database:  # Listing sessions now takes seconds.
+        database.executescript("""
+            ALTER TABLE sessions RENAME TO stored;
+            CREATE VIEW sessions AS SELECT * FROM stored WHERE
+                (WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 15000000) SELECT max(i) FROM n)
+        """)
+    terminal.start()
+    terminal.sees("q quit")
+    terminal.press("q")
     assert terminal.sees("exit 0").strip() == "exit 0"
 
 

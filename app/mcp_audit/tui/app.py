@@ -21,6 +21,7 @@ from mcp_audit.tui import copying
 from mcp_audit.tui.calls import Calls, PendingCalls
 from mcp_audit.tui.capabilities import Capabilities
 from mcp_audit.tui.cells import Clock
+from mcp_audit.tui.chores import Chores
 from mcp_audit.tui.errand import Errand
 from mcp_audit.tui.frames import Frames
 from mcp_audit.tui.inspector import Inspector
@@ -78,6 +79,7 @@ class Viewer(App[None], inherit_bindings=False):
         self.record = record
         self.clock = Clock(record.settings.slow)
         self.pending = Pending()
+        self.chores = Chores()
         self.paused = False
         self.newest = 0
         """The id of the record's last frame. Every change to the record comes with a new one."""
@@ -109,8 +111,11 @@ class Viewer(App[None], inherit_bindings=False):
         return Sessions(self, self._first_query)
 
     def on_mount(self) -> None:
-        self.run_worker(self._keep_current())
+        self.run_worker(self.chores.run(self._keep_current()))
         self.set_interval(_BEAT, self._beat)
+
+    async def on_unmount(self) -> None:
+        await self.chores.end()
 
     def back(self) -> None:
         if len(self.views) > 1:
@@ -123,6 +128,9 @@ class Viewer(App[None], inherit_bindings=False):
         while isinstance(self.view, Reader) or self.view.crumb == session_id:
             self.pop_screen()
         self.view.reload()
+
+    async def filter_words(self, line: str) -> Iterable[str]:
+        return await self.chores.run(filter_words(self.record, line))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Keys belong to an open prompt, question or piece of work."""
@@ -229,7 +237,7 @@ class Viewer(App[None], inherit_bindings=False):
 
     async def _command_words(self, line: str) -> Iterable[str]:
         name, space, rest = line.partition(" ")
-        return await filter_words(self.record, rest) if name in _LISTS and space else () if space else COMMANDS
+        return await self.filter_words(rest) if name in _LISTS and space else () if space else COMMANDS
 
     async def _show(self, some_id: str) -> None:
         if some_id[:1] in ("s", "S"):

@@ -6,12 +6,11 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import Raw
 from textual.containers import Horizontal
 from textual.widget import Widget
 
-from mcp_audit.protocol.jsontext import mend
+from mcp_audit.protocol.jsontext import indented
 from mcp_audit.store.views import SessionDetail
 from mcp_audit.tui.document import Document
 from mcp_audit.tui.layout import GAP, Block, fields, heading
@@ -50,7 +49,7 @@ def _declared(capabilities: bytes) -> Sequence[Block]:
         return [Block("Not recorded: this side's handshake did not pass through mcp-audit.", "muted")]
     if capabilities == b"{}":
         return [Block("It declared no capabilities.", "muted")]
-    return [Block(msgspec.json.format(mend(capabilities)).decode(), json=True)]
+    return [Block(indented(capabilities), json=True)]
 
 
 def _client(session: SessionDetail) -> dict[str, object]:

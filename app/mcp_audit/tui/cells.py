@@ -40,7 +40,7 @@ class Clock:
 
     def when(self, at: datetime, precise: bool = False) -> Spans:
         date = f"{at:%Y-%m-%d} " * (at.date() != self.now.date())
-        return [(f"{date}{at:%H:%M:%S}" + f".{at.microsecond // 1000:03}" * precise, "muted")]
+        return [(f"{date}{at:%H:%M:%S}" + f".{at.microsecond // 1000:03}" * (precise and not date), "muted")]
 
     def took(self, call: Call | Frame, start: datetime) -> Spans:
         """A call's latency or, while it is pending, a running timer."""

@@ -4,7 +4,7 @@ import msgspec
 
 from mcp_audit import text
 from mcp_audit.errors import AuditError
-from mcp_audit.protocol.jsontext import mend
+from mcp_audit.protocol.jsontext import indented
 from mcp_audit.store.queries import Queries
 from mcp_audit.tui.inspector import stored_frame
 from mcp_audit.tui.view import Target
@@ -23,7 +23,7 @@ async def selected(record: Queries, target: Target) -> tuple[str, str]:
         raise AuditError("There is nothing to copy here.")
     document = msgspec.json.encode(await record.call_or_session(str(some_id)))
     fitting(len(document))
-    return f"{'call' if target.call_id else 'session'} {some_id}", msgspec.json.format(mend(document)).decode()
+    return f"{'call' if target.call_id else 'session'} {some_id}", indented(document)
 
 
 def fitting(size: int) -> int:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from mcp_audit.tui.paint import Spans
-from mcp_audit.tui.prompt import Completer, filter_words
+from mcp_audit.tui.prompt import Completer
 from mcp_audit.tui.table import Column, Table
 from mcp_audit.tui.view import View, keys
 from mcp_audit.tui.window import Edge, Window
@@ -99,7 +98,7 @@ class Listing(View, Generic[T]):
 
     def action_narrow(self) -> None:
         hint = "tool:search* status:error duration:>500ms since:2h, or plain text"
-        words = Completer(partial(filter_words, self.record))
+        words = Completer(self.viewer.filter_words)
         self.ask("/", self.query_text + " " * bool(self.query_text), hint, self._answered, words)
 
     def narrow(self, query: str) -> None:

@@ -157,7 +157,11 @@ class View(Screen[None]):
 
     def start(self, work: Callable[[], Coroutine[None, None, None]], group: str) -> None:
         """It runs until the screen closes, or other work of its group starts."""
-        self.run_worker(work, group=group, exclusive=True)  # type: ignore[arg-type]
+
+        async def run() -> None:
+            await self.viewer.chores.run(work())
+
+        self.run_worker(run, group=group, exclusive=True)  # type: ignore[arg-type]
 
     def reload(self) -> None:
         self.reading = True
