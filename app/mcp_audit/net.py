@@ -22,11 +22,14 @@ def bind(text: str, flag: str) -> socket.socket:
     everywhere = not host and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if everywhere or ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=everywhere)
+        listener = socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=everywhere)
     except OSError as error:
         taken = error.errno == errno.EADDRINUSE
         cause = "the port is taken" if taken else str(error.strerror).partition(" (while")[0]
         raise AuditError(f"Could not listen on {text}: {cause}. Choose another address with {flag}.") from None
+    # Connections inherit this. asyncio would not set it for them, and each reply would wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def is_loopback(host: str) -> bool:

@@ -152,7 +152,6 @@ async def test_sql_picks_the_very_calls_and_frames_that_match_in_memory(record, 
                     method=frame.method,
                     rpc_id=None if bytes(frame.rpc_id) == b"null" else bytes(frame.rpc_id).decode(),
                     direction=frame.direction,
-                    http_status=call.http_status or frame.http_status,
                     at=times.from_datetime(frame.at),
                     payloads=[bytes(frame.payload)] * (frame.kind != "http"),
                 )

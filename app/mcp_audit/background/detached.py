@@ -92,7 +92,8 @@ def _start_indexer(settings: Settings) -> "subprocess.Popen[bytes]":
         start_new_session=True,
         creationflags=flags,
     )
-    threading.Thread(target=process.wait, name="mcp-audit-reaper", daemon=True).start()
+    with suppress(RuntimeError):  # Python 3.12 starts no thread while it exits, and then none is needed.
+        threading.Thread(target=process.wait, name="mcp-audit-reaper", daemon=True).start()
     assert process.stdin
     with process.stdin:
         process.stdin.write(loader.dump(msgspec.structs.replace(settings, db=str(state.database(settings)))))

@@ -14,7 +14,7 @@ from mcp_audit.errors import AuditError
 from mcp_audit.evidence import chores
 from mcp_audit.record import Record, open_store
 from mcp_audit.settings import Settings, loader, state
-from mcp_audit.store import upkeep
+from mcp_audit.store import rollups
 from mcp_audit.tasks import wait
 
 log = logging.getLogger("mcp_audit")
@@ -22,7 +22,7 @@ log = logging.getLogger("mcp_audit")
 Follower = Callable[[Record, asyncio.Event], Awaitable[None]]
 """Works on the record until the event is set, which is after the last indexing. It then finishes and returns."""
 
-_UPKEEP_EVERY = 60.0
+_UPKEEP_EVERY = 600.0
 _LINGER = 2.0
 
 
@@ -76,7 +76,7 @@ async def _upkeep(record: Record, stopping: asyncio.Event) -> None:
     done = record.indexer.batches
     while not await wait(stopping, _UPKEEP_EVERY):
         if done != (done := record.indexer.batches):
-            await record.database.write(upkeep.run)
+            await record.database.write(rollups.drop_old_minutes)
 
 
 async def _index_for_shims(settings: Settings, lock: FileLock) -> None:

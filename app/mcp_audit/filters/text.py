@@ -13,7 +13,8 @@ from mcp_audit.protocol.messages import members
 _LEVELS = 3
 """How deep JSON within strings is unescaped."""
 _PLAIN_RUN = re.compile(r'[^\x00-\x1f"\\/\x7f-\U0010ffff]+')
-_ASCII_ESCAPE = "\\u00"
+ESCAPED_ASCII = r"\\u00[2-7]"
+"""Any letter may be spelt so. A payload in which one is may hold the text without any of its clues."""
 
 
 class Needle:
@@ -26,6 +27,7 @@ class Needle:
         options = re2.Options()
         options.encoding, options.case_sensitive, options.literal = re2.Options.Encoding.LATIN1, False, True
         self._searches = [re2.compile(clue.encode(), options).search for clue in self.clues]
+        self._searches.append(re2.compile(ESCAPED_ASCII.encode()).search)
 
     def in_name(self, name: str) -> bool:
         return self._pattern.matches(name.casefold())
@@ -64,7 +66,7 @@ def _clues(pieces: tuple[str, ...]) -> tuple[str, ...]:
     run = max((run for piece in pieces for run in _PLAIN_RUN.findall(piece)), key=len, default="")
     foreign = next((character for character in "".join(pieces) if character > "\x7f"), None)
     if foreign is None or len(run) >= 4:
-        return (run, _ASCII_ESCAPE)
+        return (run,)
     cases = {foreign, foreign.lower(), foreign.upper(), foreign.casefold(), f"a{foreign.upper()}".lower()[1:]}
     escaped = {f"\\u{case.encode('utf-16-be', 'replace')[:2].hex()}" for case in cases}
     return tuple(sorted(cases | escaped))

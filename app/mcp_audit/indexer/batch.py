@@ -35,6 +35,10 @@ class Ids(Struct):
     call: int = 0
     session: int = 0
     blob: int = 0
+    latest: int = 0
+    """The latest time of any frame."""
+    lateness: int = 0
+    """The most by which a frame's time has been before that of a frame with a lower id."""
 
 
 class Batch(Struct):

@@ -1,6 +1,8 @@
 """Loads and stores what the pairing works on. Everything here runs under the database's write lock."""
 
 from collections.abc import Sequence
+from itertools import accumulate
+from operator import sub
 
 import msgspec
 from msgspec.structs import asdict, astuple
@@ -57,6 +59,7 @@ class Writer:
         sql.insert(connection, calls, [astuple(call) for call in batch.calls.values() if call.id >= first_new])
         sql.insert(connection, frames, list(map(astuple, batch.frames)))
         self._store_open_items(connection)
+        _note_lateness(batch)
         self._generation = batch.ids.generation = batch.ids.generation + 1
         sql.upsert(connection, marks, list(asdict(batch.ids).items()))
 
@@ -73,3 +76,9 @@ class Writer:
             connection.execute(delete(open_items).where(sql.among(connection, open_items.c.key, gone)))
         sql.upsert(connection, open_items, list(current.items() - self._stored.items()))
         self._stored = current
+
+
+def _note_lateness(batch: Batch) -> None:
+    ids, moments = batch.ids, [frame.at for frame in batch.frames]
+    latest = list(accumulate(moments, max, initial=ids.latest))
+    ids.latest, ids.lateness = latest[-1], max([ids.lateness, *map(sub, latest, moments)])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, literal_column, or_, select, true
+from sqlalchemy import ColumnElement, Connection, and_, case, exists, false, func, literal_column, or_, select, true
 
 from mcp_audit import times
 from mcp_audit.filters.pattern import Pattern
@@ -22,6 +22,10 @@ from mcp_audit.store.sql import Condition
 
 NAMED = ("server", "method", "tool", "caller", "client")
 """The fields whose distinct values are kept in `names`."""
+
+_MANY_SESSIONS = 200
+_SHARES = {"server": "0.5", "tool": "0.02", "caller": "0.01", "session_id": "0.0001"}
+"""About how many calls one value picks. SQLite keeps no statistics by itself, and would take any of these indexes."""
 
 Column = ColumnElement[Any]
 
@@ -61,14 +65,19 @@ class Conditions:
             return or_(*(self._long(*bounds) for bounds in term.ranges))
         assert isinstance(term, Names)
         if term.field == "client":
-            return calls.c.session_id.in_(select(sessions.c.id).where(self._names(sessions.c.client, term)))
+            matching = select(sessions.c.id).where(self._names(sessions.c.client, term)).correlate(None)
+            many = self._connection.scalar(matching.offset(_MANY_SESSIONS).limit(1))  # Then walk the calls by time.
+            return (calls.c.session_id.concat("") if many else calls.c.session_id).in_(matching)
         if term.field == "kind":
             inner = frames.alias()
             if not any(map(term.accepts, KINDS[:3])):  # Few frames are of the other kinds: start from those.
                 return calls.c.id.in_(select(frames.c.call_id).where(self._frame(term)).correlate(None))
             return exists().where(inner.c.call_id == calls.c.id, self._names(inner.c.kind, term))
         no_tool = term.field == "method" and not term.accepts("tools/call")
-        return and_(self._names(calls.c[term.field], term), _hint(calls, NOT_A_TOOL, no_tool))
+        named = self._names(calls.c[term.field], term)
+        if sql.is_sqlite(self._connection) and term.field in _SHARES:
+            named = func.likelihood(named, literal_column(_SHARES[term.field])).as_comparison(1, 2)
+        return and_(named, _hint(calls, NOT_A_TOOL, no_tool))
 
     def _long(self, low: int | None, high: int | None) -> Condition:
         """A pending call counts with how long it has run, unless it is a subscription."""
@@ -82,11 +91,12 @@ class Conditions:
             slow = self._long(term.slow, None) if term.slow is not None else false()
             return or_(
                 FRAME_STATUS.in_(term.statuses),
-                func.coalesce(calls.c.http_status, frames.c.http_status).in_(term.codes),
+                _own(frames.c.http_status, calls.c.http_status).in_(term.codes),
                 slow,
             )
         if isinstance(term, Ranges):
-            return _within(frames.c.at, *term.ranges[0]) if term.field == "at" else self._call(term)
+            # Not by the index on time, which would need a sort. `shortcuts` turns the period into ids.
+            return _within(frames.c.at + 0, *term.ranges[0]) if term.field == "at" else self._call(term)
         assert isinstance(term, Names)
         if term.field == "kind":
             return and_(
@@ -97,7 +107,7 @@ class Conditions:
             "server": sessions.c.server,
             "client": sessions.c.client,
             "caller": FRAME_CALLER,
-            "trace_id": func.coalesce(calls.c.trace_id, sessions.c.trace_id),
+            "trace_id": _own(sessions.c.trace_id, calls.c.trace_id),
         }
         return self._names(joined[term.field] if term.field in joined else frames.c[term.field], term)
 
@@ -150,6 +160,10 @@ def _all(terms: Iterable[Term], translate: Callable[[Term], Condition]) -> Condi
 def negated_if(negated: bool, condition: Condition) -> Condition:
     """What is unknown matches no term, and so matches every negated one."""
     return ~func.coalesce(condition, false()) if negated else condition
+
+
+def _own(without_a_call: Column, of_its_call: Column) -> Column:
+    return case((frames.c.call_id.is_(None), without_a_call), else_=of_its_call)
 
 
 def _within(column: Column, low: int | None, high: int | None) -> Condition:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw
-from sqlalchemy import Connection, func
+from sqlalchemy import Connection, func, literal_column
 
 from mcp_audit import times
 from mcp_audit.store import payloads
@@ -17,8 +17,9 @@ from mcp_audit.times import to_datetime
 IDLE_GAP = 30 * times.MINUTE
 VERIFIED = frozenset({"key", "jwt", "header", "user"})
 
-FRAME_SOURCE = frames.outerjoin(calls, calls.c.id == frames.c.call_id).outerjoin(
-    sessions, sessions.c.id == frames.c.session_id
+# Joining on expressions keeps frames the outer table, so that they come in order and a page is done once it is full.
+FRAME_SOURCE = frames.outerjoin(calls, calls.c.id == frames.c.call_id + literal_column("0")).outerjoin(
+    sessions, sessions.c.id == frames.c.session_id.concat(literal_column("''"))
 )
 FRAME_STATUS = func.coalesce(calls.c.status, frames.c.status)
 FRAME_CALLER = func.coalesce(calls.c.caller, sessions.c.caller)

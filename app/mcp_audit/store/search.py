@@ -1,19 +1,20 @@
 """Plain-text terms. SQL passes over what cannot match, and Python decides on the rest, compressed payloads included."""
 
+import asyncio
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, FromClause, func, or_, select
+from sqlalchemy import ColumnElement, Connection, FromClause, and_, func, or_, select
+from sqlalchemy.util import await_
 
 from mcp_audit.filters.terms import Text
+from mcp_audit.filters.text import ESCAPED_ASCII
 from mcp_audit.store import payloads, sql
 from mcp_audit.store.conditions import Conditions, like_literal, negated_if
 from mcp_audit.store.schema import calls, frames
 from mcp_audit.store.sql import Condition
 
-_BYTES_AT_ONCE = 32 * 2**20
-_threads = ThreadPoolExecutor(4, "search")
+_BYTES_AT_ONCE = 16 * 2**20
 
 
 class Search:
@@ -26,7 +27,9 @@ class Search:
         self._verdicts: dict[int, bool] = {}
         clues = {clue for needle in term.needles for clue in needle.clues}
         self._likely = or_(
-            frames.c.blob_id.is_not(None), *(_holds(connection, frames.c.payload, clue) for clue in clues)
+            frames.c.blob_id.is_not(None),
+            _has_escaped_ascii(connection),
+            *(_holds(connection, frames.c.payload, clue) for clue in clues),
         )
         known = Conditions(connection).known
         self._named = or_(
@@ -50,8 +53,6 @@ class Search:
                 hits.add(row[0])
         self._judge_blobs(connection, [rows[0] for blob_id, rows in users.items() if blob_id not in self._verdicts])
         hits.update(row[0] for blob_id, rows in users.items() if self._verdicts.get(blob_id) for row in rows)
-        if len(self._verdicts) > 100_000:
-            self._verdicts.clear()
         return negated_if(self._term.negated, or_(sql.among(connection, owner.c.id, hits), self._named))
 
     def _judge_blobs(self, connection: Connection, rows: list[Any]) -> None:
@@ -61,17 +62,20 @@ class Search:
                 chunk.append(rows.pop())
                 size += chunk[-1].size
             blobs = payloads.fetch(connection, [row.blob_id for row in chunk])
-            shares = [
-                [(row, blobs[row.blob_id]) for row in chunk[index::4] if row.blob_id in blobs] for index in range(4)
-            ]
-            for verdicts in _threads.map(self._judge, shares):  # zstd and RE2 let other threads run.
-                self._verdicts.update(verdicts)
+            found = [(row, blobs[row.blob_id]) for row in chunk if row.blob_id in blobs]
+            self._verdicts |= await_(asyncio.to_thread(self._judge, found))  # zstd and RE2 let other threads run.
 
     def _judge(self, share: list[tuple[Any, bytes]]) -> dict[int, bool]:
         return {
             row.blob_id: self._term.in_payload(payloads.whole(row.payload, payloads.expand(blob), row.blob_at) or b"")
             for row, blob in share
         }
+
+
+def _has_escaped_ascii(connection: Connection) -> Condition:
+    if sql.is_sqlite(connection):
+        return frames.c.payload.bool_op("GLOB")(f"*{ESCAPED_ASCII[1:]}*")
+    return and_(func.strpos(frames.c.payload, "\\u00") > 0, frames.c.payload.regexp_match(ESCAPED_ASCII))
 
 
 def _holds(connection: Connection, column: ColumnElement[str], clue: str) -> Condition:

@@ -1,18 +1,21 @@
 """The calls or frames that a filter picks, in order, read in short transactions."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, and_, false, func, literal, or_, select, true
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, and_, func, literal, or_, select, true
 
 from mcp_audit.filters import Filter
-from mcp_audit.filters.terms import Names, Ranges, Term, Text
-from mcp_audit.store import sql
+from mcp_audit.filters.terms import Term, Text
 from mcp_audit.store.conditions import Conditions
 from mcp_audit.store.database import Database
 from mcp_audit.store.projection import FRAME_SOURCE
-from mcp_audit.store.schema import calls, frames, sessions
+from mcp_audit.store.schema import calls, frames
 from mcp_audit.store.search import Search
+from mcp_audit.store.shortcuts import shortcuts
 from mcp_audit.store.sql import Condition
 
 T = TypeVar("T")
@@ -20,7 +23,7 @@ Key = tuple[int, ...]
 """A place in the order: a call's start and id, or a frame's id."""
 
 _FIRST_WINDOW, _WIDEST_WINDOW = 256, 16384
-_FEW = 2000
+_AT_ONCE = 3
 
 
 class Selection:
@@ -52,7 +55,7 @@ class Selection:
 
         def plan(connection: Connection) -> "Selection":
             where = [Conditions(connection).on_frames(_keyed(query))]
-            where += _shortcuts(connection, query) if also is None else [also]
+            where += shortcuts(connection, query) if also is None else [also]
             if not any(term.key == "kind" and not term.negated for term in query.terms):
                 where.append(or_(frames.c.kind != "event", frames.c.session_id.is_not(None)))
             return cls(database, FRAME_SOURCE, (frames.c.id,), and_(*where), _searches(connection, query, frames))
@@ -62,18 +65,22 @@ class Selection:
     def select(self, *columns: Any) -> Select[Any]:
         return select(*columns).select_from(self.source)
 
-    async def windows(self, after: Key | None = None, newest_first: bool = False) -> AsyncIterator[Condition]:
+    async def windows(self, after: Key | None = None, newest_first: bool = False) -> AsyncGenerator[Condition]:
         """Conditions that together pick the whole selection, in order. There is only one unless text is searched."""
         if not self._searches:
             yield and_(self.where, self._beyond(after, newest_first))
             return
-        size = _FIRST_WINDOW
-        while True:
-            window, after = await self.database.read(self._search, after, newest_first, size)
-            yield window
-            if after is None:
-                return
-            size = min(size * 2, _WIDEST_WINDOW)
+        size, ahead, more = _FIRST_WINDOW, deque[asyncio.Task[Condition]](), True
+        try:
+            while more or ahead:
+                # A search that goes far runs on several connections at once.
+                while more and len(ahead) < (_AT_ONCE if size == _WIDEST_WINDOW else 1):
+                    window, after = await self.database.read(self._window, after, newest_first, size)
+                    ahead.append(asyncio.create_task(self.database.read(self._search, window)))
+                    size, more = min(size * 2, _WIDEST_WINDOW), after is not None
+                yield await ahead.popleft()
+        finally:
+            await asyncio.gather(*ahead, return_exceptions=True)
 
     async def batches(
         self,
@@ -93,14 +100,15 @@ class Selection:
             items, last = convert(connection, rows)
             return items, last if len(rows) == size or len(items) < len(rows) else None
 
-        async for window in self.windows(after, newest_first) if self._searches else self.windows():
-            place = None if self._searches else after
-            while True:
-                items, place = await self.database.read(read, window, place)
-                if items:
-                    yield items
-                if place is None:
-                    break
+        async with aclosing(self.windows(after, newest_first) if self._searches else self.windows()) as windows:
+            async for window in windows:
+                place = None if self._searches else after
+                while True:
+                    items, place = await self.database.read(read, window, place)
+                    if items:
+                        yield items
+                    if place is None:
+                        break
 
     async def count(self) -> int:
         total = 0
@@ -109,7 +117,7 @@ class Selection:
             total += await self.database.read(Connection.scalar, query) or 0
         return total
 
-    def _search(
+    def _window(
         self, connection: Connection, after: Key | None, newest_first: bool, size: int
     ) -> tuple[Condition, Key | None]:
         # Bounds come first: SQLite takes the first of two that limit the same index.
@@ -119,9 +127,12 @@ class Selection:
         ).first()
         if edge is not None:
             window = and_(self._beyond(tuple(edge), not newest_first, inclusive=True), window)
+        return window, None if edge is None else tuple(edge)
+
+    def _search(self, connection: Connection, window: Condition) -> Condition:
         for search in self._searches:
             window = and_(window, search.narrow(connection, self.source, window))
-        return window, None if edge is None else tuple(edge)
+        return window
 
     def _ordered(self, query: Select[Any], newest_first: bool) -> Select[Any]:
         return query.order_by(*(column.desc() if newest_first else column for column in self.order))
@@ -143,25 +154,3 @@ def _keyed(query: Filter) -> list[Term]:
 
 def _searches(connection: Connection, query: Filter, owner: FromClause) -> list[Search]:
     return [Search(connection, term, owner) for term in query.terms if isinstance(term, Text)]
-
-
-def _shortcuts(connection: Connection, query: Filter) -> list[Condition]:
-    """Conditions that change no result, but let an index on frames spare a scan of them all."""
-    conditions, found = Conditions(connection), list[Condition]()
-    wanted = [term for term in query.terms if not term.negated]
-    if "session" in {term.key for term in wanted}:
-        return found
-    if period := [term for term in wanted if isinstance(term, Ranges) and term.field == "at"]:
-        ids = select(func.min(frames.c.id + 0), func.max(frames.c.id + 0)).where(conditions.on_frames(period))
-        low, high = connection.execute(ids).one()
-        found.append(false() if low is None else frames.c.id.between(low, high))
-    of_calls = [term for term in wanted if term.key in ("tool", "duration")]
-    of_sessions = [term for term in wanted if isinstance(term, Names) and term.key in ("server", "client")]
-    for terms, column, owners in (
-        (of_calls, frames.c.call_id, select(calls.c.id).where(conditions.on_calls(of_calls))),
-        (of_sessions, frames.c.session_id, select(sessions.c.id).where(conditions.on_sessions(of_sessions))),
-    ):
-        few = _FEW if column is frames.c.call_id else 2
-        if terms and len(ids_found := connection.scalars(owners.limit(few)).all()) < few:
-            found.append(sql.among(connection, column, ids_found))
-    return found

@@ -12,7 +12,7 @@ from mcp_audit import times
 from mcp_audit.filters import Filter
 from mcp_audit.filters.terms import Ranges, Statuses, Term
 from mcp_audit.protocol.words import FAILURES
-from mcp_audit.store import histogram
+from mcp_audit.store import histogram, sql
 from mcp_audit.store.conditions import PENDING, Conditions
 from mcp_audit.store.database import Database
 from mcp_audit.store.rollups import ALL_TIME, SPANS, cover
@@ -159,7 +159,14 @@ def _add_rolled_up(connection: Connection, groups: _Groups, query: Filter, by: t
         tally.request_bytes += request_bytes
         tally.response_bytes += response_bytes
         tally.histogram += histogram.unpack(durations)
-    _add_calls(connection, groups, and_(PENDING, conditions.on_calls(query.terms)), by, step)
+    if pending := connection.scalars(select(calls.c.id).where(PENDING)).all():
+        _add_calls(
+            connection,
+            groups,
+            and_(sql.among(connection, calls.c.id, pending), conditions.on_calls(query.terms)),
+            by,
+            step,
+        )
     for low, high in ((low, high) for span, low, high in tiles if not span):
         edge = and_(calls.c.started_at >= low, calls.c.started_at < high, calls.c.status != "pending", wanted)
         _add_calls(connection, groups, edge, by, step)
