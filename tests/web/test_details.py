@@ -168,3 +168,21 @@ def test_long_session_is_paged_and_hides_no_hung_call(visit, traffic):
     page.get_by_role("link", name="Earlier", exact=True).click()
     expect(page.locator(".waterfall .row-link")).to_have_text(["hung", *(f"t{number}" for number in range(20))])
     expect(visit("sessions/s1?call=5").get_by_role("link", name="t3", exact=True)).to_be_focused()
+
+
+def test_each_page_of_a_waterfall_has_its_own_stderr_and_can_be_zoomed_by_dragging(visit, traffic):
+    line = legacy_session(traffic)
+    for number in range(2, 122):
+        line.from_client(request("tools/call", number, name=f"t{number}"))
+        line.from_server(*(notification("notifications/message", level="info", data=n) for n in range(2)))
+        line.from_server(b"line %d" % number, kind="stderr").from_server(result(number, content=[]))
+    page = visit("sessions/s1")
+    stderr = page.locator("li.stderr .row-link")
+    expect(stderr).to_have_text([f"line {number}" for number in range(22, 122)])
+    page.get_by_role("link", name="Earlier", exact=True).click()
+    expect(stderr).to_have_text([f"line {number}" for number in range(2, 22)])
+
+    bar, ruler = page.locator(".bar").nth(10), page.locator(".ruler")
+    before, width = bar.bounding_box()["width"], ruler.bounding_box()["width"]
+    ruler.drag_to(ruler, source_position={"x": width / 4, "y": 9}, target_position={"x": 3 * width / 4, "y": 9})
+    assert bar.bounding_box()["width"] == pytest.approx(2 * before, rel=0.05)

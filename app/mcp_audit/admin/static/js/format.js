@@ -4,17 +4,19 @@ import { now } from "./live.js";
 import { preference } from "./preferences.js";
 
 const NONE = "–";
-const short = (value) =>
-  value.toLocaleString("en", value < 1000 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
+const numbers = (options) => new Intl.NumberFormat("en", options).format;
+const threeDigits = numbers({ maximumSignificantDigits: 3 });
+const roundedDown = numbers({ maximumSignificantDigits: 3, roundingMode: "trunc" });
+const short = (value) => (value < 1000 ? threeDigits(value) : count(value));
 
-export const count = (value) => value.toLocaleString("en");
+export const count = numbers({ maximumFractionDigits: 0 });
 
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-export const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
+export const compact = numbers({ notation: "compact", maximumSignificantDigits: 3 });
 
-export const percent = (part, whole) =>
-  `${(whole ? (100 * part) / whole : 0).toLocaleString("en", { maximumSignificantDigits: 2, roundingMode: "trunc" })}%`;
+/** Rounded down, so that 100% means all. */
+export const percent = (part, whole) => `${roundedDown(whole ? (100 * part) / whole : 0)}%`;
 
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most).toWellFormed()}…` : text);
 

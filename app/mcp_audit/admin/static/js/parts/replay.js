@@ -3,7 +3,7 @@
 import { ask, get } from "../api.js";
 import { button, fill, folded, h } from "../dom.js";
 import { clip, duration, plural } from "../format.js";
-import { readable } from "../json.js";
+import { pick, readable } from "../json.js";
 import { badge, callLink, facts, sessionLink, status } from "./cells.js";
 import { dialog } from "./dialog.js";
 import { changeLines, diff } from "./diff.js";
@@ -21,7 +21,7 @@ function step(each, open) {
   const answers = each.answers.map((answer) =>
     h("p", h("span.dim", "Answer, if the server asks: "), h("code", longText(answer))),
   );
-  const summary = [title(each), h("span.gist", readable(clip(each.params ?? "", 300)))];
+  const summary = [title(each), h("span.gist", readable(clip(pick(each.params, "arguments") ?? each.params, 300)))];
   return folded("panel.entry", summary, () => h("div.stack.tight", each.params && tree(each.params), answers), open);
 }
 
@@ -49,11 +49,11 @@ function confirmation(plan, blockers, ignored) {
     blockers.map(({ what, remedy }) => note("bad", `${what} ${remedy}`)),
     !blockers.length && note("warn", "The server will really run this again, with all its side effects."),
     plan.notes.map((text) => note("calm", text)),
-    cards(plan.steps, (each) => step(each, plan.steps.length === 1)),
     !blockers.length && [
       plan.missing.map(secretField),
       field("Ignore in the comparison (paths, separated by spaces)", ignored),
     ],
+    cards(plan.steps, (each) => step(each, plan.steps.length === 1)),
   ];
 }
 

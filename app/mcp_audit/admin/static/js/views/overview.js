@@ -26,6 +26,7 @@ const figure = (title, field, format, style = "", help = null) => ({
   cell: (row) => format(row[field], row),
   sortBy: (row) => row[field],
 });
+const decade = (ms) => (ms < 1000 ? duration(ms) : `${compact(ms / 1000)} s`);
 const latency = (ms) => h(ms >= words.slow_ms ? "span.slow" : "span", duration(ms));
 const errors = (value, row) =>
   value ? h("span.error", h("small.wide", `${percent(value, row.calls)} `), count(value)) : h("span.dim", "0");
@@ -99,6 +100,7 @@ function charts(q) {
       shape: "line",
       series: ["p50", "p95", "p99"].map(percentile),
       format: duration,
+      axis: decade,
       scaleFor: logarithmic,
       open: opener(),
     }),

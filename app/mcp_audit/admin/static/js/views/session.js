@@ -14,8 +14,8 @@ import { waterfall } from "../parts/waterfall.js";
 import { sessionLength, sessionState } from "./sessions.js";
 
 const CALLS = 100;
-const FRAMES = 1000;
-const FRAME_PAGES = 3;
+const FRAMES = 500;
+const MOST_FRAMES = 3000;
 
 function summary(view, session) {
   const { id, replay_of: original } = session;
@@ -58,21 +58,24 @@ function summary(view, session) {
 
 /** The frames from the first of these calls to the last. The first and last pages reach the session's own ends. */
 async function framesAround(view, calls, isLatest) {
-  const end = Math.max(...calls.items.map((call) => instant(call.started_at) + (call.duration_ms ?? 0)));
-  const since = calls.next_cursor ? `since:${calls.items.at(-1).started_at}` : "";
-  const until = isLatest || !calls.items.length ? "" : `until:${new Date(end + 1).toISOString()}`;
+  const start = calls.next_cursor ? calls.items.at(-1).started_at : "1970-01-01T00:00:00Z";
+  const end = Math.max(0, ...calls.items.map((call) => instant(call.started_at) + (call.duration_ms ?? 0)));
+  // Reading back from the newest frame until the start is passed spares a search through a long session.
+  const period = isLatest ? "" : `since:${start} until:${new Date(end + 1).toISOString()}`;
   const params = {
-    q: `session:${view.id} -kind:http ${since} ${until}`,
+    q: `session:${view.id} -kind:http ${period}`,
     limit: FRAMES,
     preview: 400,
     order: isLatest ? "newest" : "oldest",
   };
-  const found = { items: [], next_cursor: null };
-  for (let page = 0; page === 0 || (page < FRAME_PAGES && found.next_cursor); page++) {
-    const { items, next_cursor } = await get("frames", { ...params, cursor: found.next_cursor }, view.signal);
-    Object.assign(found, { items: [...found.items, ...items].sort((a, b) => a.id - b.id), next_cursor });
-  }
-  return found;
+  let [frames, cursor] = [[], null];
+  do {
+    const page = await get("frames", { ...params, cursor }, view.signal);
+    const within = page.items.filter((frame) => instant(frame.at) >= instant(start));
+    frames.push(...within);
+    cursor = within.includes(page.items.at(-1)) ? page.next_cursor : null;
+  } while (cursor && frames.length < MOST_FRAMES);
+  return { items: frames.sort((a, b) => a.id - b.id), isCut: Boolean(cursor) };
 }
 
 export function sessionView(view) {
@@ -100,7 +103,7 @@ export function sessionView(view) {
 
   const links = ([shown, earlier, cut, stuck]) => [
     stuck && h("a.slow", { href: href("calls", { q: pending }) }, "An earlier call is still pending"),
-    cut && h("span.slow", `Marks are from ${count(FRAMES * FRAME_PAGES)} frames only`),
+    cut && h("span.slow", `Marks are from ${count(MOST_FRAMES)} frames only`),
     (earlier || until || cursor) && h("span.dim", `${count(shown)} calls shown`),
     earlier && h("a", { href: href(view.path, { until, cursor: earlier }) }, "Earlier"),
     (until || cursor) && h("a", { href: href(view.path) }, "Latest"),
@@ -120,7 +123,7 @@ export function sessionView(view) {
     if (first) middle.append(panel([h("h2.grow", "Waterfall"), pager], chart.element));
     redraw(top, session, () => summary(view, session));
     redraw(sides, { ...session, calls: 0, errors: 0, last_at: 0 }, capabilities);
-    redraw(pager, [calls.items.length, calls.next_cursor, Boolean(frames.next_cursor), stuck], links);
+    redraw(pager, [calls.items.length, calls.next_cursor, frames.isCut, stuck], links);
     chart.update(calls.items.toReversed(), frames.items);
     if (first) middle.querySelector(".chosen a")?.focus();
   }

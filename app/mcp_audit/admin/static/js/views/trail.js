@@ -61,7 +61,7 @@ function event({ phase, level, message, metadata, flag, call_id }) {
     h(
       "div.stack.tight",
       flag && note("bad", h("span", flag), callLink(call_id, `Open call ${call_id}`)),
-      message?.length > 50 && h("p.prose", longText(message)),
+      message && h(message.length > 30 ? "p.prose" : "p.prose.narrow", longText(message)),
       (before ?? after) !== undefined &&
         diff(changeLines({ path: unquote(pick(metadata, "filePath")) ?? "before and after", before, after })),
       hasMembers(metadata) ? tree(metadata) : h("p.dim", "No metadata"),
