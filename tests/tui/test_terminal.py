@@ -76,7 +76,7 @@ def test_quitting_in_the_middle_of_a_query_ends_the_process(terminal, traffic, h
         database.executescript("""
             ALTER TABLE sessions RENAME TO stored;
             CREATE VIEW sessions AS SELECT * FROM stored WHERE
-                (WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 15000000) SELECT max(i) FROM n)
+                (WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 8000000) SELECT max(i) FROM n)
         """)
     terminal.start()
     terminal.sees("q quit")
