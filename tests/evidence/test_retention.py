@@ -12,6 +12,7 @@ from mcp_audit.evidence.report import Trust
 from mcp_audit.evidence.retention import Limits
 from mcp_audit.evidence.verification import checkpoint, verify
 from mcp_audit.record import open_store
+from mcp_audit.settings import load
 from mcp_audit.settings.schema import Chain, Retention
 from mcp_audit.settings.values import Seconds
 from mcp_audit.store import counters, health
@@ -155,8 +156,8 @@ async def test_a_resident_indexer_applies_the_settings(settings):
 
 @pytest.mark.parametrize("name", Retention.__struct_fields__)
 def test_a_limit_of_zero_is_not_taken_to_mean_everything(name):
-    with pytest.raises(AuditError, match=f"retention.{name} is 0"):
-        Limits.of(Retention(**{name: Seconds(0)}))
+    with pytest.raises(AuditError, match=f"retention: {name} is 0"):
+        load(**{f"retention_{name}": "0"})
 
 
 async def test_a_node_scrubs_its_journal_after_another_has_erased(record, tmp_path):

@@ -12,8 +12,8 @@ import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.ops.stack import ROOT
-from tests.proxy.test_callers import Issuer
 from tests.support.cli import eventually, read, run
+from tests.support.issuer import Issuer
 from tests.support.upstream import Proxy, Scripted, call
 
 [SETTINGS] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)

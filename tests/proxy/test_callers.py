@@ -3,36 +3,15 @@ import time
 from types import SimpleNamespace
 
 import httpx
-import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.issuer import Issuer
 from tests.support.upstream import JSON, Proxy, Scripted, answer, call, http_request, read_until, result
 
 ALICE = {"authorization": "Bearer alice-key-123"}
 BOB = {"authorization": "bearer  bob-key-123"}
 PUBLIC = "https://gateway.example/audit"
-
-
-class Issuer(Scripted):
-    def __init__(self):
-        super().__init__(self._publish)
-        self.keys = {"first": ec.generate_private_key(ec.SECP256R1())}
-
-    def bearer(self, key=None, kid="first", algorithm="ES256", **changes):
-        claims = {"iss": self.url, "aud": "audit", "exp": time.time() + 300, "email": "carol@example.com", **changes}
-        claims = {name: value for name, value in claims.items() if value is not None}
-        key = None if algorithm == "none" else key or self.keys[kid]
-        return {"authorization": f"Bearer {jwt.encode(claims, key, algorithm, {'kid': kid})}"}
-
-    def _publish(self, request):
-        export = jwt.algorithms.ECAlgorithm.to_jwk
-        keys = [{**export(key.public_key(), as_dict=True), "kid": kid} for kid, key in self.keys.items()]
-        documents = {
-            "/.well-known/oauth-authorization-server": {"jwks_uri": f"{self.url}/keys"},
-            "/keys": {"keys": keys},
-        }
-        request.reply(json.dumps(documents.get(request.target)).encode(), 200 if request.target in documents else 404)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +21,7 @@ def team(tmp_path_factory):
             public_url = "{PUBLIC}"
             trusted_proxies = ["127.0.0.2/31"]
             caller_header = "X-User"
-            jwt = {{ issuer = "{issuer.url}", audience = "audit", claim = "email" }}
+            jwt = {{ issuer = "{issuer.url}", audience = ["second", "audit"], claim = "email" }}
             callers = {{ alice.key = "alice-key-123", bob.key = "bob-key-123" }}
             servers.open = {{ target = "{server.url}/mcp", pass_paths = ["/token"] }}
             servers.keyed = {{ target = "{server.url}/mcp", headers.X-Api-Key = "upstream-key-123" }}

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import sys
-from contextlib import nullcontext
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 import click
 
 from mcp_audit import text, times
 from mcp_audit.cli.confirm import confirm, yes_option
 from mcp_audit.cli.options import TAKES_FILTER, filter_argument, with_settings
-from mcp_audit.cli.output import moment, on_record, print_json
+from mcp_audit.cli.output import moment, on_record, opened, print_json
 from mcp_audit.errors import AuditError
-from mcp_audit.files import replacing
 
 if TYPE_CHECKING:
-    from contextlib import AbstractContextManager
-
     from mcp_audit.evidence.erasure import Erased
     from mcp_audit.evidence.report import Report, Trust
     from mcp_audit.evidence.retention import Limits
@@ -110,7 +106,7 @@ def checkpoint(settings: Settings, public_key: bool, session: str | None, checkp
         raise click.UsageError("Give --public-key alone, and --checkpoint only with --session.")
 
     async def run(record: Record) -> None:
-        with _destination(settings, output) as file:
+        with opened(settings, output) as file:
             if session is not None:
                 async for piece in await proof.write(record, session, keys.read_checkpoints(checkpoints)):
                     file.write(piece)
@@ -241,12 +237,6 @@ def _agreed(verb: str, what: str, dry_run: bool, yes: bool) -> bool:
     if not dry_run:
         confirm("That cannot be undone. Go ahead?", yes)
     return not dry_run
-
-
-def _destination(settings: Settings, output: str) -> AbstractContextManager[IO[bytes]]:
-    from mcp_audit.exports.destination import destination
-
-    return nullcontext(sys.stdout.buffer) if output == "-" else replacing(destination(settings, output))
 
 
 def _existing(settings: Settings) -> Settings:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager, nullcontext
+from contextlib import aclosing
 from typing import IO, TYPE_CHECKING
 
 import click
 
 from mcp_audit import exports
 from mcp_audit.cli.options import TAKES_FILTER, filter_argument, with_settings
-from mcp_audit.cli.output import on_record
+from mcp_audit.cli.output import on_record, opened
+from mcp_audit.cli.progress import progress_bar
 from mcp_audit.errors import AuditError
 from mcp_audit.exports import FORMATS, Format, Tally
-from mcp_audit.files import replacing
 
 if TYPE_CHECKING:
     from mcp_audit.record import Record
@@ -43,11 +42,9 @@ def export(settings: Settings, query: str, format_name: str | None, output: str)
     html        a report in one file
     otlp        one OpenTelemetry span a call
     """
-    from mcp_audit.exports.destination import destination
-
     chosen = FORMATS[format_name] if format_name else exports.format_of_file(output)
     try:
-        with nullcontext(sys.stdout.buffer) if output == "-" else replacing(destination(settings, output)) as file:
+        with opened(settings, output) as file:
             tally = on_record(settings, lambda record: _write(record, query, chosen, file))
     except BrokenPipeError:
         raise
@@ -68,22 +65,12 @@ async def _write(record: Record, query: str, chosen: Format, file: IO[bytes]) ->
     pieces = exports.write(record, query, chosen.name, tally)
     # Through a pipe, the output may well reach the same terminal as the bar.
     shown = sys.stderr.isatty() and not on_terminal and file.seekable()
-    async with aclosing(pieces), _bar(record, query, chosen) if shown else nullcontext(lambda _: None) as advance:
-        async for piece in pieces:
-            file.write(for_terminal(piece) if on_terminal else piece)
-            advance(tally.done)
+    counted = shown and "" not in record.filter(query).keys  # To count the matches of plain text is to search twice.
+    total = await exports.count(record, query, chosen.name) if counted else None
+    with progress_bar(f"Exporting {chosen.unit}", shown) as advance:
+        async with aclosing(pieces):
+            async for piece in pieces:
+                file.write(for_terminal(piece) if on_terminal else piece)
+                advance(tally.done, total)
     file.flush()
     return tally
-
-
-@asynccontextmanager
-async def _bar(record: Record, query: str, chosen: Format) -> AsyncIterator[Callable[[int], object]]:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(f"Exporting {chosen.unit}", total=None)
-        if "" not in record.filter(query).keys:  # To count the matches of plain text is to search twice.
-            bar.update(task, total=await exports.count(record, query, chosen.name))
-        yield lambda done: bar.update(task, completed=done)

@@ -3,11 +3,13 @@
 import shutil
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
-from typing import TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING, TypeVar
 
 import click
 
+from mcp_audit.files import replacing
 from mcp_audit.text import printable
 
 if TYPE_CHECKING:
@@ -33,6 +35,13 @@ def on_record(settings: "Settings", work: Callable[["Record"], Awaitable[T]]) ->
 
     logging.basicConfig(format="mcp-audit: %(message)s")
     return asyncio.run(run())
+
+
+def opened(settings: "Settings", output: str) -> AbstractContextManager[IO[bytes]]:
+    """Standard output for `-`, or else a file that appears once it is whole."""
+    from mcp_audit.exports.destination import destination
+
+    return nullcontext(sys.stdout.buffer) if output == "-" else replacing(destination(settings, output))
 
 
 def print_json(items: Iterable[object]) -> None:

@@ -11,14 +11,13 @@ from mcp_audit.evidence import pruning, space
 from mcp_audit.evidence.entries import IS_BOOKKEEPING, IS_ERASABLE
 from mcp_audit.evidence.pruning import EARLIEST, Halt
 from mcp_audit.evidence.removal import Removal, counted
-from mcp_audit.settings.schema import Retention
+from mcp_audit.settings.schema import SMALLEST_STORE, Retention
 from mcp_audit.store.schema import frames
 from mcp_audit.store.sql import Condition
 
 if TYPE_CHECKING:
     from mcp_audit.record import Record
 
-SMALLEST = 10**6
 _GOAL = 0.95
 """Going a little below a limit leaves room until the next pass."""
 _FRAME_OVERHEAD = 300
@@ -33,14 +32,11 @@ class Limits(Struct, frozen=True):
     payloads_size: int | None = None
 
     def __post_init__(self) -> None:
-        if self.size is not None and self.size < SMALLEST:
+        if self.size is not None and self.size < SMALLEST_STORE:
             raise AuditError(f"A size limit of {text.size(self.size)} leaves room for nothing. Give at least 1MB.")
 
     @classmethod
     def of(cls, retention: Retention) -> "Limits":
-        for name in retention.__struct_fields__:
-            if getattr(retention, name) == 0:  # Elsewhere it often means "no limit".
-                raise AuditError(f"retention.{name} is 0, so no retention is applied. For no limit, leave it out.")
         whole, payloads = (
             None if age is None else times.now() - age.microseconds
             for age in (retention.max_age, retention.payload_max_age)

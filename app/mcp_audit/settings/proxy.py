@@ -30,7 +30,7 @@ class Caller(Section, frozen=True):
 
 class Jwt(Section, frozen=True):
     issuer: str
-    audience: str
+    audience: str | tuple[str, ...]
     jwks_url: str | None = None
     claim: str = "sub"
     forward: bool = False

@@ -7,6 +7,8 @@ from mcp_audit.settings.proxy import ProxySettings
 from mcp_audit.settings.rules import Limit, Rule
 from mcp_audit.settings.values import Bytes, Seconds, Section
 
+SMALLEST_STORE = 10**6
+
 
 class Redact(Section, frozen=True):
     enabled: bool = True
@@ -34,6 +36,13 @@ class Retention(Section, frozen=True):
     max_size: Bytes | None = None
     payload_max_age: Seconds | None = None
     payload_max_size: Bytes | None = None
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            if getattr(self, name) == 0:  # Elsewhere it often means "no limit". Here it would delete everything.
+                raise ValueError(f"{name} is 0. For no limit, leave it out")
+        if self.max_size and self.max_size < SMALLEST_STORE:
+            raise ValueError("max_size leaves room for nothing. Give at least 1MB")
 
 
 class Chain(Section, frozen=True):

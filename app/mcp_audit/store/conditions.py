@@ -4,6 +4,7 @@ Names are matched in Python against the few distinct values in `names`, and reac
 letter case work as they do in memory, on both databases and in any script, and indexes still apply.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,7 +25,7 @@ NAMED = ("server", "method", "tool", "caller", "client")
 """The fields whose distinct values are kept in `names`."""
 
 _MANY_SESSIONS = 200
-_SHARES = {"server": "0.5", "tool": "0.02", "caller": "0.01", "session_id": "0.0001"}
+_SHARES = {"server": "0.5", "status": "0.015", "tool": "0.02", "caller": "0.01", "session_id": "0.0001"}
 """About how many calls one value picks. SQLite keeps no statistics by itself, and would take any of these indexes."""
 
 Column = ColumnElement[Any]
@@ -55,7 +56,12 @@ class Conditions:
         if isinstance(term, Statuses):
             found = [self._long(term.slow, None)] if term.slow is not None else []
             if term.statuses:
-                found.append(and_(calls.c.status.in_(term.statuses), _hint(calls, NOT_OK, "ok" not in term.statuses)))
+                found.append(
+                    and_(
+                        self._rated("status", calls.c.status.in_(term.statuses)),
+                        _hint(calls, NOT_OK, "ok" not in term.statuses),
+                    )
+                )
             if term.codes:
                 found.append(and_(calls.c.http_status.in_(term.codes), _hint(calls, ODD_HTTP, 200 not in term.codes)))
             return or_(*found)
@@ -74,17 +80,18 @@ class Conditions:
                 return calls.c.id.in_(select(frames.c.call_id).where(self._frame(term)).correlate(None))
             return exists().where(inner.c.call_id == calls.c.id, self._names(inner.c.kind, term))
         no_tool = term.field == "method" and not term.accepts("tools/call")
-        named = self._names(calls.c[term.field], term)
-        if sql.is_sqlite(self._connection) and term.field in _SHARES:
-            named = func.likelihood(named, literal_column(_SHARES[term.field])).as_comparison(1, 2)
-        return and_(named, _hint(calls, NOT_A_TOOL, no_tool))
+        return and_(self._rated(term.field, self._names(calls.c[term.field], term)), _hint(calls, NOT_A_TOOL, no_tool))
+
+    def _rated(self, field: str, condition: Condition) -> Condition:
+        if field in _SHARES and sql.is_sqlite(self._connection):
+            return func.likelihood(condition, literal_column(_SHARES[field])).as_comparison(1, 2)
+        return condition
 
     def _long(self, low: int | None, high: int | None) -> Condition:
         """A pending call counts with how long it has run, unless it is a subscription."""
-        finished = and_(_within(calls.c.duration_us, low, high), _hint(calls, LONG, (low or 0) >= LONG_US))
-        began = _within(calls.c.started_at, high and self._now - high + 1, low and self._now - low + 1)
-        running = and_(calls.c.status == "pending", _hint(calls, NOT_OK, True), began)
-        return and_(or_(finished, running), calls.c.method != "subscriptions/listen")
+        began = _within(calls.c.started_at + 0, high and self._now - high + 1, low and self._now - low + 1)
+        lasted = or_(_within(calls.c.duration_us, low, high), and_(calls.c.duration_us.is_(None), began))
+        return and_(lasted, _hint(calls, LONG, (low or 0) >= LONG_US), calls.c.method != "subscriptions/listen")
 
     def _frame(self, term: Term) -> Condition:
         if isinstance(term, Statuses):
@@ -174,7 +181,10 @@ def _hint(table: Any, index_condition: str, implied: bool) -> Condition:
     """Repeat the condition of a partial index to the letter, where the term implies it, so that the index is used."""
     if not implied:
         return true()
-    return literal_column("(" + " AND ".join(f"{table.name}.{part}" for part in index_condition.split(" AND ")) + ")")
+    qualified = re.sub(
+        r"\w+", lambda word: f"{table.name}.{word[0]}" if word[0] in table.c else word[0], index_condition
+    )
+    return literal_column(f"({qualified})")
 
 
 PENDING = and_(calls.c.status == "pending", _hint(calls, NOT_OK, True))

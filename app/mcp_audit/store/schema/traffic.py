@@ -7,7 +7,8 @@ from mcp_audit.store.schema.base import Big, id_column, metadata, partial_index
 NOT_OK = "status <> 'ok'"
 NOT_A_TOOL = "tool IS NULL"
 LONG_US = 250_000
-LONG = f"duration_us >= {LONG_US}"
+LONG = f"coalesce(duration_us, {LONG_US}) >= {LONG_US}"
+"""Long, or still running."""
 ODD_HTTP = "http_status <> 200"
 ODD_KIND = "kind <> 'req' AND kind <> 'resp' AND kind <> 'notif'"
 
@@ -83,7 +84,7 @@ calls = Table(
     partial_index("calls_by_method", "method", "started_at", where=NOT_A_TOOL),
     partial_index("calls_by_status", "status", "started_at", where=NOT_OK),
     partial_index("calls_by_http_status", "http_status", "started_at", where=ODD_HTTP),
-    partial_index("calls_long", "started_at", "duration_us", where=LONG),
+    partial_index("calls_long", "started_at", "id", "duration_us", where=LONG),
     partial_index("calls_by_trace", "trace_id", where="trace_id IS NOT NULL"),
 )
 
