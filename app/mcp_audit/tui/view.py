@@ -152,7 +152,7 @@ class View(Screen[None]):
 
     def restart(self) -> None:
         """Drop any read that is under way, and read again."""
-        self.reload()
+        self.reading = True
         self.start(self._keep_loaded, "load")
 
     def start(self, work: Callable[[], Coroutine[None, None, None]], group: str) -> None:
@@ -227,7 +227,7 @@ class View(Screen[None]):
         self.set_focus(self._prompt if shown else None, scroll_visible=False)
 
     async def _keep_loaded(self) -> None:
-        while await self._wanted.wait():
+        while True:
             self._wanted.clear()
             self._seen, started = self.viewer.newest, time.monotonic()
             try:
@@ -238,6 +238,7 @@ class View(Screen[None]):
             self._read_at = time.monotonic()
             self._cost, self.reading = self._read_at - started, self._wanted.is_set()
             self.paint()
+            await self._wanted.wait()
 
 
 def _hints(hints: str, room: int) -> Spans:
