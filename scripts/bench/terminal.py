@@ -8,6 +8,7 @@ The terminal is 160 x 50 and headless: everything is drawn, and nothing is writt
 
 import argparse
 import asyncio
+import gc
 import multiprocessing
 import sys
 import tempfile
@@ -126,6 +127,8 @@ def produce(home, stop):
 
 async def live(home):
     async with driving(load(home=home)) as driver:
+        while driver.app.newest < 2 * RATE:
+            await asyncio.sleep(0.1)
         await driver.time(f"frames at {RATE:,} calls a second", listing=("frames", ""))
         driver.stall, cpu, ages = 0.0, time.process_time(), []
         for _ in range(LIVE_SECONDS * 10):
@@ -146,6 +149,7 @@ def main():
     home = parser.parse_args().home
     if not (home / "audit.db").exists():
         parser.error(f"{home} holds no audit.db")
+    gc.freeze()  # As the viewer does when it takes a terminal.
     asyncio.run(stored(home))
     with tempfile.TemporaryDirectory() as scratch:
         asyncio.run(large(Path(scratch, "large")))
@@ -154,7 +158,6 @@ def main():
         with Supervisor(load(home=home), "bench", admin=False):
             producer.start()
             try:
-                time.sleep(3)
                 asyncio.run(live(home))
             finally:
                 stop.set()
