@@ -2,8 +2,10 @@
 
 import errno
 import ipaddress
+import random
 import re
 import socket
+from contextlib import suppress
 
 from mcp_audit.errors import AuditError
 
@@ -47,5 +49,11 @@ def url_for(host: str, port: int, tls: bool = False) -> str:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    """One below those that systems hand out by themselves, so that it is still free a moment later."""
+    for _ in range(1000):
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", random.SystemRandom().randrange(11_000, 32_000))) as probe,
+        ):
+            return int(probe.getsockname()[1])
+    raise AuditError("No port is free on 127.0.0.1. Check that the loopback interface is up.")

@@ -43,7 +43,7 @@ async def serve(
         if record:
             if listener:
                 listener.attach(record)
-            tune_for_throughput(2 * BATCH_BYTES)
+            tune_for_throughput(BATCH_BYTES + 2**22)
             await keep_current(record, stopping, presence(settings), *followers)
 
 

@@ -7,13 +7,13 @@ A run of a recording process owns `RUN.lock` while it lives, and writes `RUN.000
 import os
 import struct
 import threading
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
 import msgspec
 from filelock import FileLock
+from zlib_ng.zlib_ng import crc32
 
 from mcp_audit import times
 from mcp_audit.capture.events import Event
@@ -67,7 +67,7 @@ class Journal:
     def append(self, event: Event) -> None:
         """Raises OSError, and then leaves nothing of the event behind."""
         data = _encode(event)
-        record = PREFIX.pack(MARK, len(data), zlib.crc32(data)) + data
+        record = PREFIX.pack(MARK, len(data), crc32(data)) + data
         with self._writing:
             if self._size >= SEGMENT_SIZE:
                 self._rotate()

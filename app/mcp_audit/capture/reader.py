@@ -1,13 +1,13 @@
 """Reading journals, while they are written or after their writer has died."""
 
 import os
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 from filelock import Timeout
+from zlib_ng.zlib_ng import crc32
 
 from mcp_audit.capture.events import Event
 from mcp_audit.capture.journal import COUNT, MARK, PREFIX, SIGNATURE, run_lock, segment_path
@@ -20,7 +20,7 @@ START: Position = (0, 0)
 _LARGEST = 2**30
 _PIECE = 2**17
 """Bytes read at once: few enough to stay in the processor's cache while they are checked and decoded."""
-_MOST_EVENTS = 5000
+_MOST_EVENTS = 2500
 _decode = msgspec.msgpack.Decoder(Event).decode
 
 
@@ -119,7 +119,7 @@ def scan(data: bytes, base: int) -> tuple[list[Event], list[int], int, int, int]
     """Whole events, their ends past `base`, the bytes used, those damaged, and those that the next event needs."""
     events, ends, view = list[Event](), list[int](), memoryview(data)
     used = damaged = 0
-    size, unpack, crc32 = len(data), PREFIX.unpack_from, zlib.crc32
+    size, unpack = len(data), PREFIX.unpack_from
     while (start := used + PREFIX.size) <= size:
         mark, length, checksum = unpack(data, used)
         if mark == MARK and length <= _LARGEST:

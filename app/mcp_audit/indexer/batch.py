@@ -57,6 +57,11 @@ class Batch(Struct):
     digests: dict[int, bytes] = {}
     """The SHA-256 of each blob that the frames use."""
 
+    def release(self) -> None:
+        """Let go of the rows. The stages hold on to a batch until the next, and two would take twice the memory."""
+        for rows in (self.frames, self.bulky, self.seen, self.calls, self.finished):
+            rows.clear()
+
     def add_event(
         self, at: int, topic: str, data: Any, run_id: int | None = None, session_id: str | None = None
     ) -> FrameRow:

@@ -5,7 +5,7 @@ from mcp_audit.indexer.batch import Batch
 from mcp_audit.indexer.names import clean
 from mcp_audit.indexer.sessions import implementation
 from mcp_audit.protocol.headers import header
-from mcp_audit.protocol.messages import Message, parse, split
+from mcp_audit.protocol.messages import NO_RESULT, Message, parse, split
 from mcp_audit.store.payloads import INLINE_LIMIT, LIST_LIMIT
 from mcp_audit.store.rows import FrameRow
 
@@ -20,16 +20,15 @@ def pieces(bodies: list[Body]) -> list[Piece]:
             found.append((body.data, None, body))
         elif body.truncated or body.data:
             for data, message in [(body.data, parse(body.outline))] if body.truncated else split(body.data):
-                found.append((data, message if message and message.kind != "invalid" else None, body))
+                is_rpc = message and (message.method or message.result is not NO_RESULT or message.kind != "invalid")
+                found.append((data, message if is_rpc else None, body))
         elif not body.event_id:  # With an id, it only primes the client to resume.
             found.append((b"", None, body))
     return found
 
 
-def fill(frame: FrameRow, piece: Piece, batch: Batch) -> None:
+def fill(frame: FrameRow, data: bytes, body: Body, batch: Batch) -> None:
     """Give a frame its payload."""
-    data, _, body = piece
-    frame.size = body.size if data is body.data else len(data)
     if body.redacted or body.truncated or body.event_id:
         frame.redacted = body.redacted and (data is body.data or b"[redacted:" in data)
         frame.truncated, frame.event_id = body.truncated, body.event_id and clean(body.event_id)

@@ -136,6 +136,7 @@ class Indexer:
         shared = self._database.path is None
         intake.feed(self._writer.pairing, self._replicas.settled_until(connection, self.node_id) if shared else None)
         self._writer.store(connection, batch)
+        batch.release()
         sql.upsert(connection, runs, [astuple(source.row) for source in intake.sources])
         if shared and self._resident:
             # A node that waits claims the margin that it asks of others, so that two never wait for each other.

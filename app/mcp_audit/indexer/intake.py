@@ -19,7 +19,7 @@ from mcp_audit.store import sql
 from mcp_audit.store.rows import RunRow
 from mcp_audit.store.schema import runs
 
-BATCH_BYTES = 16 * 2**20
+BATCH_BYTES = 12 * 2**20
 SMALLEST_SHARE = 2**16
 
 

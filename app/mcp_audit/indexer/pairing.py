@@ -1,6 +1,7 @@
 """Journal events in, rows out. Nothing here does I/O or reads a clock."""
 
 import logging
+from codecs import BOM_UTF8
 
 from mcp_audit.capture.events import Body, Closed, Ending, Event, Joined, Noted, Opened, Passed, Peer, Replied, Verdict
 from mcp_audit.indexer import handles
@@ -54,8 +55,8 @@ class Pairing:
             log.exception("A frame could not be paired. It is stored as invalid.")
             for body in getattr(event, "bodies", None) or [getattr(event, "body", None) or _NO_BODY]:
                 frame = self._batch.add_event(event.at, "recorder/unpaired", None, run_id)
-                frame.kind = "invalid"
-                fill(frame, (body.data, None, body), self._batch)
+                frame.kind, frame.size = "invalid", body.size
+                fill(frame, body.data, body, self._batch)
 
     def end(self, now: int) -> None:
         """Close the batch, with all that has run out of time by `now`."""
@@ -217,7 +218,8 @@ class Pairing:
             session.last_at = max(session.last_at, event.at)
             session.ended_at = event.at if event.end else session.ended_at
             frame.session_id, frame.kind = session.id, "trail" if event.peer.transport == "trail" else "event"
-        fill(frame, (event.body.data, None, event.body), self._batch)
+        frame.size = event.body.size
+        fill(frame, event.body.data, event.body, self._batch)
 
     def _store(
         self,
@@ -233,26 +235,38 @@ class Pairing:
         batch.sessions[session.id] = session
         if at > session.last_at:
             session.last_at = at
-        for piece in found:
-            data, message, body = piece
-            batch.ids.frame += 1
-            kind = message.kind if message else body.kind or "invalid"
+        ids, status = batch.ids, channel.http_status if direction == "s2c" else None
+        for data, message, body in found:
+            ids.frame = number = ids.frame + 1
+            kind, whole = message.kind if message else body.kind or "invalid", data is body.data
+            size = body.size if whole else len(data)
             frame = FrameRow(
-                batch.ids.frame, batch.node_id, channel.run_id, session.id, channel.exchange_id, at, direction, kind
+                number,
+                batch.node_id,
+                channel.run_id,
+                session.id,
+                channel.exchange_id,
+                at,
+                direction,
+                kind,
+                size,
+                http_status=status,
+                head=head,
             )
             batch.frames.append(frame)
-            frame.head, head = head, None
-            if direction == "s2c":
-                frame.http_status = channel.http_status
+            head = None
             if message is None:
-                self._unreadable(channel, frame, len(data))
+                self._unreadable(channel, frame)
             elif not (channel.resumes and body.event_id and self._replayed(frame, message, body.event_id)):
-                frame.size = body.size if data is body.data else len(data)
                 self._pair(channel, session, frame, message, direction, verdict)
-            fill(frame, piece, batch)
+            fill(frame, data, body, batch)
             if verdict and frame.call_id is None:
                 frame.status = verdict
-            batched = message is not None and data is not body.data and len(body.data) - len(data) != 3
+            batched = (
+                not whole
+                and message is not None
+                and len(body.data) != len(data) + len(BOM_UTF8) * body.data.startswith(BOM_UTF8)
+            )
             batch.seen.append(Seen(frame, data, message, session, channel, batched, verdict is not None))
         return frame
 
@@ -273,18 +287,18 @@ class Pairing:
             if not (verdict and direction == "c2s"):
                 self._calls.response(channel, session, frame, message, direction, verdict)
             if frame.call_id is None and not channel.asks:
-                self._unreadable(channel, frame, frame.size)
+                self._unreadable(channel, frame)
         else:
             frame.method = clean(message.method or "")
             if not verdict:
                 self._calls.notification(channel, session, frame, message, direction)
 
-    def _unreadable(self, channel: Channel, frame: FrameRow, size: int) -> None:
+    def _unreadable(self, channel: Channel, frame: FrameRow) -> None:
         """A reply that answers no request still belongs to the call of its exchange."""
         call = channel.call_id and frame.direction == "s2c" and self._calls.attach(frame, channel.call_id, channel)
         if call and (channel.asks or call.rpc_id is None):
             call.http_status = channel.http_status
-            call.response_bytes += size if frame.kind != "http" else 0
+            call.response_bytes += frame.size if frame.kind != "http" else 0
 
     def _replayed(self, frame: FrameRow, message: Message, event_id: str) -> bool:
         """A resumed stream may repeat events. They join their call, and count for nothing."""

@@ -41,10 +41,13 @@ class SseParser:
                 lines[0] = lines[0][0][3:], lines[0][1] - 3
         events = []
         for line, size in lines:
-            if line:
+            if not line:
+                if event := self._finish():
+                    events.append(event)
+            elif line == b"event: message":  # The SDKs begin every event so.
+                self._name = b"message"
+            else:
                 self._field(line, size)
-            elif event := self._finish():
-                events.append(event)
         return events
 
     def rest(self) -> Event | None:

@@ -25,7 +25,7 @@ _LOCK = 0x6D63705F61756469
 _PRAGMAS = (
     "synchronous = FULL",  # Journal segments are deleted after a commit, so it has to outlast a power cut.
     "secure_delete = ON",
-    "cache_size = -16000",
+    "cache_size = -8000",
     "wal_autocheckpoint = 2000",
     "journal_size_limit = 33554432",
 )

@@ -81,7 +81,7 @@ def _stored(connection: Connection, keys: Set[Key]) -> Totals:
         wanted = sql.among(connection, rollups.c.start, starts), sql.among(connection, rollups.c.tool, tools)
         for row in connection.execute(select(rollups).where(rollups.c.span == span, *wanted)).all():
             if row[:6] in keys:
-                found[row[:6]] = [*row[6:9], histogram.unpack(row[9])]  # type: ignore[index]
+                found[row[:6]] = [*row[6:9], histogram.unpack(row[9])]
     return found
 
 

@@ -2,7 +2,8 @@
 
 import sqlite3
 from collections.abc import Collection, Sequence
-from itertools import chain
+from functools import reduce
+from operator import iadd
 from typing import Any, Literal
 
 import msgspec
@@ -42,7 +43,7 @@ def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]
         head, values = _insert(connection, table, None).replace("INSERT", "INSERT OR FAIL", 1).split(" VALUES ")
         whole = len(rows) - len(rows) % _ROWS_AT_ONCE
         if groups := [
-            tuple(chain.from_iterable(rows[at : at + _ROWS_AT_ONCE])) for at in range(0, whole, _ROWS_AT_ONCE)
+            reduce(iadd, rows[at : at + _ROWS_AT_ONCE], list[Any]()) for at in range(0, whole, _ROWS_AT_ONCE)
         ]:
             _for_each(connection, f"{head} VALUES {', '.join([values] * _ROWS_AT_ONCE)}", groups)
         _for_each(connection, f"{head} VALUES {values}", rows[whole:])
@@ -63,7 +64,7 @@ def command(connection: Connection, statement: str) -> None:
     await_(driver.execute_fetchall(statement) if is_sqlite(connection) else driver.execute(statement))
 
 
-def _for_each(connection: Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
+def _for_each(connection: Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
     if rows:
         await_(_driver(connection).executemany(statement, rows))
 
