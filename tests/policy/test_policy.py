@@ -55,7 +55,9 @@ def test_first_match_decides():
     assert "rule 3" in judge(policy, call("write")).reason
 
 
-@pytest.mark.parametrize("spelling", [r"/etc/passwd", r"\/etc\/passwd", r"/\u0065tc/PASSWD", r"\\/etc\\/passwd"])
+@pytest.mark.parametrize(
+    "spelling", [r"/etc/passwd", r"\/etc\/passwd", r"/\u0065tc/PASSWD", r"\\/etc\\/passwd", r"/etc/p\\u0061sswd"]
+)
 def test_text_rule_sees_through_escapes(spelling):
     body = json.dumps(call("read", path="@")).replace("@", spelling).encode()
     assert judge(policy_of(Rule("deny", "/etc/passwd")), body)

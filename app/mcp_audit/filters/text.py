@@ -12,6 +12,8 @@ from mcp_audit.protocol.messages import members
 
 _LEVELS = 3
 """How deep JSON within strings is unescaped."""
+_WORTH_RE2 = 4096
+"""RE2 is several times faster for each byte, and much slower to call."""
 _PLAIN_RUN = re.compile(r'[^\x00-\x1f"\\/\x7f-\U0010ffff]+')
 ESCAPED_ASCII = r"\\u00[2-7]"
 """Any letter may be spelt so. A payload in which one is may hold the text without any of its clues."""
@@ -24,6 +26,7 @@ class Needle:
         self._pattern = Pattern(("", *pattern.folded().pieces, ""))
         self.clues = _clues(pattern.pieces)
         """A payload that holds the text holds one of these, ASCII letter case aside: a quick way to pass over most."""
+        self._lowered = [clue.encode().lower() for clue in self.clues]
         options = re2.Options()
         options.encoding, options.case_sensitive, options.literal = re2.Options.Encoding.LATIN1, False, True
         self._searches = [re2.compile(clue.encode(), options).search for clue in self.clues]
@@ -33,6 +36,8 @@ class Needle:
         return self._pattern.matches(name.casefold())
 
     def may_be_in(self, payload: bytes) -> bool:
+        if len(payload) < _WORTH_RE2 and b"\\u00" not in payload:
+            return any(map(payload.lower().__contains__, self._lowered))
         return any(search(payload) for search in self._searches)
 
     def in_payload(self, payload: bytes) -> bool:

@@ -24,9 +24,8 @@ class Condition:
         self._rest = Filter(tuple(term for term in whole.terms if term.key not in _NAMES))
         self.settled_by_names = not self._rest.terms
         self._takes_all_kinds = any(term.key in ("kind", "method") and not term.negated for term in whole.terms)
-        wanted = next((term.needles for term in whole.terms if isinstance(term, Text) and not term.negated), ())
-        self.clues = {clue.encode().lower() for needle in wanted for clue in needle.clues}
-        """If there are any, a message that matches holds one of them once it is in lower case."""
+        self.needles = next((term.needles for term in whole.terms if isinstance(term, Text) and not term.negated), ())
+        """If there are any, a message that matches holds one of them."""
 
     def admits(self, names: Facts) -> bool:
         """Notifications and answers keep a permitted call going, so only a term that asks for them catches them."""

@@ -133,14 +133,12 @@ def _client_of(message: Object) -> str | None:
 
 def _tester(names: Facts, message: Object) -> Callable[[Condition], bool]:
     """Tests conditions on the message's text, which is only written out if one of them asks."""
-    text = lowered = b""
+    text = b""
 
     def holds(condition: Condition) -> bool:
-        nonlocal text, lowered
-        if not text:
-            text = msgspec.json.encode(message)
-            lowered = text.lower()
-        if condition.clues and not any(map(lowered.__contains__, condition.clues)):
+        nonlocal text
+        text = text or msgspec.json.encode(message)
+        if condition.needles and not any(needle.may_be_in(text) for needle in condition.needles):
             return False
         rpc_id = msgspec.json.encode(message["id"]).decode() if "id" in message else None
         return condition.holds(msgspec.structs.replace(names, rpc_id=rpc_id, at=times.now(), payloads=(text,)))
