@@ -175,6 +175,7 @@ class Soak:
         finally:
             self.stopping = True
             await clients
+            await asyncio.sleep(1)  # So long does a call whose client left wait for a cancellation.
             self.relay.terminate()
             await asyncio.to_thread(self.relay.wait)
             upstream.should_exit = True

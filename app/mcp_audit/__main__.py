@@ -14,6 +14,11 @@ def main() -> None:
 
         print(f"mcp-audit: {printable(str(error))}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 2))
+    except Exception:  # Left to Python, it would exit 1, which stands for a finding.
+        import traceback
+
+        traceback.print_exc()
+        sys.exit(2)
 
 
 def _run(arguments: list[str]) -> None:

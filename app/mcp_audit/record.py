@@ -51,7 +51,7 @@ async def open_store(settings: Settings, *, catch_up: bool = True) -> AsyncItera
     database = Database(state.database(settings))
     try:
         await migrate.prepare(database)
-        indexer = await Indexer.open(database, settings, [Findings(settings), Chain(settings)])
+        indexer = Indexer(database, settings, [Findings(settings), Chain(settings)])
         if catch_up:
             await _catch_up(indexer)
         yield Record(database, settings, indexer)

@@ -97,7 +97,7 @@ def measure(record: str, only: str) -> dict[str, float]:
         for words in COMMANDS:
             works[" ".join(words)] = partial(subprocess.run, [*COMMAND, *words], capture_output=True, check=True)
         works |= {
-            "library: calls": library.calls,
+            "library: calls": partial(library.calls, limit=50),
             "library: stats": library.stats,
             "library: call": partial(library.call, 4242),
         }

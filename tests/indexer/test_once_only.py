@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from mcp_audit import times
 from mcp_audit.capture import journal
 from mcp_audit.indexer import intake, replicas
 from mcp_audit.record import open_store
@@ -112,6 +113,7 @@ async def test_a_session_spread_over_replicas_is_one_session(postgres_url, tmp_p
     async with open_store(nodes[0]) as first, open_store(nodes[1]) as second:
         with Traffic(nodes[0]) as one, Traffic(nodes[1]) as other:
             for opened in (first, second):  # Each has been seen alive, at a time before the traffic.
+                await opened.indexer.catch_up()
                 await opened.database.bare(replicas.publish, opened.indexer.node_id, one.clock - 10**7)
             spread_session(one, other)
             async with asyncio.TaskGroup() as tasks:
@@ -122,3 +124,18 @@ async def test_a_session_spread_over_replicas_is_one_session(postgres_url, tmp_p
                 stopping.set()
             assert [(call.tool or call.method, call.status) for call in await record.calls(nodes[0])] == SPREAD
             assert [session.calls for session in await record.sessions(nodes[0])] == [4, 1]
+
+
+async def test_a_call_runs_out_of_time_also_when_no_recorder_runs(settings, monkeypatch):
+    with Traffic(settings) as wire:
+        wire.http(request("tools/call", name="a")).reply(result(resultType="input_required", requestState="s"))
+    assert (await record.calls(settings))[0].status == "pending"
+    monkeypatch.setattr(times, "now", lambda: wire.clock + times.HOUR)
+    assert (await record.calls(settings))[0].status == "unanswered"
+
+
+async def test_a_clock_that_steps_back_leaves_no_abandoned_call_pending(settings):
+    with Traffic(settings) as wire:
+        wire.clock += times.HOUR
+        wire.http(request("tools/call", name="a"), session="a").close("client_left")
+    assert (await record.calls(settings))[0].status == "unanswered"

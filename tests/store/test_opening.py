@@ -1,6 +1,8 @@
 import os
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -11,6 +13,7 @@ from mcp_audit.net import free_port
 from mcp_audit.record import open_store
 from mcp_audit.store import migrate, rows, schema
 from tests.support import cli
+from tests.support.traffic import Traffic
 
 
 async def test_the_migrations_make_exactly_the_schema(any_settings):
@@ -80,3 +83,14 @@ def test_an_unwritable_state_folder_is_named(tmp_path):
 async def test_every_file_is_private(settings, home):
     async with open_store(settings):
         assert {path.stat().st_mode & 0o077 for path in (home, *home.rglob("*"))} == {0}
+
+
+def test_reading_a_copy_elsewhere_leaves_it_as_it_is(settings, home, tmp_path):
+    with Traffic(settings) as wire:
+        wire.call("search")
+    cli.run("calls")
+    copy = shutil.copy(home / "audit.db", tmp_path)
+    elsewhere = {**os.environ, "MCP_AUDIT_HOME": str(tmp_path / "elsewhere")}
+    assert len(cli.read("calls", "--db", copy, env=elsewhere)) == 1
+    cli.run("verify", "--db", copy, "--public-key", home / "chain.pub", env=elsewhere)
+    assert Path(copy).read_bytes() == (home / "audit.db").read_bytes()

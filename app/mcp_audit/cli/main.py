@@ -66,6 +66,12 @@ class Commands(click.Group):
             rest = [f" {word}" if re.fullmatch(r"-[^-].+", word, re.DOTALL) else word for word in rest]
         return name, command, rest
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # Left to click, it would exit 1, which stands for a finding.
+            ctx.exit(130)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():
             with formatter.section(title):

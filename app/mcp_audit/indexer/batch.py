@@ -35,6 +35,8 @@ class Ids(Struct):
     call: int = 0
     session: int = 0
     blob: int = 0
+    deadline: int = 0
+    """When the next thing that is open runs out of time; 0 for never."""
     latest: int = 0
     """The latest time of any frame."""
     lateness: int = 0

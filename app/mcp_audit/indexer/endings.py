@@ -60,7 +60,7 @@ class Endings:
                 ask.expires_at, ask.fate = at + handles.RESUME_WAIT, ("unanswered", "The client never answered.")
 
     def expire(self, now: int) -> None:
-        for ask in [ask for ask in self._state.asks.values() if ask.expires_at and ask.expires_at <= now]:
+        for ask in [ask for ask in self._state.asks.values() if ask.is_due(now)]:
             self._state.remove(ask)
             if ask.fate:
                 self._calls.give_up(ask.call_id, ask.expires_at or now, ask.fate)
@@ -88,6 +88,7 @@ class Endings:
             return
         # A client that gives up often hangs up a moment before it says so.
         ask.expires_at = at + (handles.RESUME_WAIT if resumable else handles.CANCEL_WAIT)
+        ask.brief = not resumable
         ask.fate = None if ask.polls else fate
         if resumable and ask.fate and (call := self._state.calls.get(ask.call_id)):
             call.waiting = "resume"

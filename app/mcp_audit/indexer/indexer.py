@@ -17,7 +17,7 @@ from mcp_audit.indexer import replicas
 from mcp_audit.indexer.backlog import Backlog, is_done
 from mcp_audit.indexer.batch import Batch, Stage
 from mcp_audit.indexer.intake import Intake, stored_runs
-from mcp_audit.indexer.writer import Writer
+from mcp_audit.indexer.writer import Writer, stored_ids
 from mcp_audit.settings import Settings, state
 from mcp_audit.store import sql
 from mcp_audit.store.database import BusyError, Database, UnavailableError
@@ -33,8 +33,10 @@ TICK = 0.5
 
 
 class Indexer:
-    def __init__(self, database: Database, settings: Settings, node_id: int, stages: Sequence[Stage] = ()) -> None:
-        self.node_id = node_id
+    def __init__(self, database: Database, settings: Settings, stages: Sequence[Stage] = ()) -> None:
+        self.node_id = 0
+        """0 until this state folder has added to the record. One that only reads it, say a copy, changes nothing."""
+        self._node_name = state.node_name(settings)
         self.folder = state.journal_folder(settings)
         self.problem: str | None = None
         """Why the last batch failed, if it did."""
@@ -45,17 +47,12 @@ class Indexer:
         self._replicas = replicas.Replicas()
         self._turn = asyncio.Lock()
         self._rows: dict[str, RunRow] = {}
-        self._deadline: int | None = 0
+        self._deadline = 0
         self._resident = False
-
-    @classmethod
-    async def open(cls, database: Database, settings: Settings, stages: Sequence[Stage] = ()) -> "Indexer":
-        name = state.node_name(settings)
-        node_id = await database.read(replicas.find_node, name) or await database.write(replicas.add_node, name)
-        return cls(database, settings, node_id, stages)
 
     async def catch_up(self, patience: float | None = None) -> bool:
         """Index all that the journals hold now. False if that takes too long, or must wait for another process."""
+        await self._find_node()
         wanted, started = reader.runs(self.folder), time.monotonic()
         while not self._has(wanted):
             if patience is not None and time.monotonic() - started > patience:
@@ -75,6 +72,7 @@ class Indexer:
         while not stopping.is_set():
             more = False
             try:
+                await self._find_node()
                 async with self._turn:
                     if not self._has(reader.runs(self.folder)):
                         more, published = (await self._index()).more, time.monotonic()
@@ -96,7 +94,7 @@ class Indexer:
         """Change the record outside the flow of traffic. Events that `work` adds to the batch are stored too."""
 
         def run(connection: Connection) -> T:
-            batch = self._writer.begin(connection, self.node_id)
+            batch = self._begin(connection)
             result = work(connection, batch)
             self._writer.store(connection, batch)
             return result
@@ -111,8 +109,15 @@ class Indexer:
     def backlog(self) -> Backlog:
         return Backlog(self.folder, self._rows)
 
+    async def _find_node(self) -> None:
+        if not self.node_id and (found := await self._database.read(replicas.find_node, self._node_name)):
+            self.node_id, self._deadline = found, (await self._database.read(stored_ids)).deadline
+
+    def _begin(self, connection: Connection) -> Batch:
+        return self._writer.begin(connection, self.node_id or replicas.add_node(connection, self._node_name))
+
     def _has(self, wanted: list[Run]) -> bool:
-        overdue = self._resident and self._deadline is not None and self._deadline <= times.now()
+        overdue = 0 < self._deadline <= times.now()
         return not overdue and all(is_done(run, self._rows.get(run.name)) for run in wanted)
 
     async def _index(self) -> Intake:
@@ -125,22 +130,23 @@ class Indexer:
             raise
         self._rows, self._deadline = intake.rows, self._writer.pairing.state.next_deadline()
         self.batches += 1
+        await self._find_node()
         for run in intake.runs:
             row = intake.rows[run.name]
             run.discard(None if row.finished else (row.segment, row.position))
         return intake
 
     def _batch(self, connection: Connection) -> Intake:
-        batch = self._writer.begin(connection, self.node_id)
+        batch = self._begin(connection)
         intake = Intake(connection, self.folder, batch)
         shared = self._database.path is None
-        intake.feed(self._writer.pairing, self._replicas.settled_until(connection, self.node_id) if shared else None)
+        intake.feed(self._writer.pairing, self._replicas.settled_until(connection, batch.node_id) if shared else None)
         self._writer.store(connection, batch)
         batch.release()
         sql.upsert(connection, runs, [astuple(source.row) for source in intake.sources])
         if shared and self._resident:
             # A node that waits claims the margin that it asks of others, so that two never wait for each other.
-            replicas.publish(connection, self.node_id, intake.until + replicas.SKEW * intake.waiting)
+            replicas.publish(connection, batch.node_id, intake.until + replicas.SKEW * intake.waiting)
         return intake
 
     def _publish_if_idle(self, connection: Connection) -> None:

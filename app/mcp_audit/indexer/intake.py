@@ -70,7 +70,7 @@ class Intake:
             source.taken += 1
         for source in self.sources:
             self._advance(source, pairing)
-        pairing.end(self.until)
+        pairing.end(self.until if settled_until is None else min(self.until, settled_until))
 
     def _in_order(self) -> Iterator[tuple[int, int, Event]]:
         streams = [

@@ -63,6 +63,11 @@ class Ask(Open, tag="ask"):
     expires_at: int | None = None
     fate: Outcome | None = None
     """What becomes of the call if it expires."""
+    brief: bool = False
+    """It waits only a moment, and so must not wait for a clock that has stepped back."""
+
+    def is_due(self, now: int) -> bool:
+        return self.expires_at is not None and (self.expires_at <= now or (self.brief and now < self.expires_at - HOLD))
 
 
 class Handle(Open, tag="handle"):
@@ -123,11 +128,11 @@ class State:
                 self._by_token.setdefault((ask.session_id, ask.direction, ask.progress_token), {})[ask.frame_id] = ask
         self._unlisted = {}
 
-    def next_deadline(self) -> int | None:
+    def next_deadline(self) -> int:
         deadlines = [ask.expires_at for ask in self.asks.values() if ask.expires_at]
         deadlines += [handle.expires_at for handle in self.handles.values()]
         deadlines += [channel.held[0].at + HOLD for channel in self.channels.values() if channel.held]
-        return min(deadlines, default=None)
+        return min(deadlines, default=0)
 
 
 HOLD = 5_000_000

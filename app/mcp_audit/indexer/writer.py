@@ -22,6 +22,10 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Item).decode
 
 
+def stored_ids(connection: Connection) -> Ids:
+    return Ids(**dict(connection.execute(select(marks).where(marks.c.name.in_(Ids.__struct_fields__))).all()))
+
+
 class Writer:
     """Remembers the open state from one batch to the next, for as long as nobody else writes."""
 
@@ -35,10 +39,7 @@ class Writer:
         self._generation = None
 
     def begin(self, connection: Connection, node_id: int) -> Batch:
-        stored: dict[str, int] = dict(
-            connection.execute(select(marks).where(marks.c.name.in_(Ids.__struct_fields__))).all()
-        )
-        batch = Batch(node_id, Ids(**stored))
+        batch = Batch(node_id, stored_ids(connection))
         if batch.ids.generation != self._generation:
             self._load(connection)
         self._first_new_call = batch.ids.call + 1
@@ -60,6 +61,7 @@ class Writer:
         sql.insert(connection, frames, list(map(astuple, batch.frames)))
         self._store_open_items(connection)
         _note_lateness(batch)
+        batch.ids.deadline = self.pairing.state.next_deadline()
         self._generation = batch.ids.generation = batch.ids.generation + 1
         sql.upsert(connection, marks, list(asdict(batch.ids).items()))
 

@@ -24,8 +24,16 @@ from mcp_audit.store.sql import Condition
 NAMED = ("server", "method", "tool", "caller", "client")
 """The fields whose distinct values are kept in `names`."""
 
+_USUAL = {"ok", "tool_error", "rpc_error"}
 _MANY_SESSIONS = 200
-_SHARES = {"server": "0.5", "status": "0.015", "tool": "0.02", "caller": "0.01", "session_id": "0.0001"}
+_SHARES = {
+    "server": "0.5",
+    "status": "0.04",
+    "rare status": "0.001",
+    "tool": "0.02",
+    "caller": "0.01",
+    "session_id": "0.0001",
+}
 """About how many calls one value picks. SQLite keeps no statistics by itself, and would take any of these indexes."""
 
 Column = ColumnElement[Any]
@@ -58,7 +66,9 @@ class Conditions:
             if term.statuses:
                 found.append(
                     and_(
-                        self._rated("status", calls.c.status.in_(term.statuses)),
+                        self._rated(
+                            "status" if term.statuses & _USUAL else "rare status", calls.c.status.in_(term.statuses)
+                        ),
                         _hint(calls, NOT_OK, "ok" not in term.statuses),
                     )
                 )
