@@ -14,10 +14,10 @@ from markdown_it import MarkdownIt
 import mcp_audit
 from mcp_audit import times
 from mcp_audit.record import open_store
-from mcp_audit.stdio.tap import local_user
 from mcp_audit.trails import claims, reading, report
 from mcp_audit.trails.diffs import diff
 from mcp_audit.trails.views import ObservedCall, TrailDetail, TrailEvent
+from mcp_audit.users import local_user
 from tests.support.traffic import Traffic, request, result
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)

@@ -13,6 +13,7 @@ from mcp_audit.cli.confirm import confirm, yes_option
 from mcp_audit.cli.options import TAKES_FILTER, filter_argument, with_settings
 from mcp_audit.cli.output import moment, on_record, opened, print_json
 from mcp_audit.errors import AuditError
+from mcp_audit.users import local_user
 
 if TYPE_CHECKING:
     from mcp_audit.evidence.erasure import Erased
@@ -181,7 +182,7 @@ def prune(
 
     Without a limit, applies the retention settings. The chain records what went, and still verifies.
     """
-    from mcp_audit.evidence import delete_session, pruning, retention, space
+    from mcp_audit.evidence import delete_session, retention, space
 
     if session is not None and (older_than is not None or max_size is not None or payloads_only):
         raise click.UsageError("Give --session alone. To keep its calls without payloads, use: erase session:ID")
@@ -195,7 +196,7 @@ def prune(
         if not (found := await retention.count(record, limits)):
             click.echo("Nothing to remove.")
         elif _agreed("remove", "about " * (limits.size is not None) + str(found), dry_run, yes):
-            click.echo(f"Removed {await retention.apply(record, limits, pruning.user())}.")
+            click.echo(f"Removed {await retention.apply(record, limits, local_user())}.")
             await space.compact(record.database)
 
     on_record(_existing(settings), remove_old if session is None else remove_session)

@@ -12,7 +12,7 @@ from mcp_audit.errors import AuditError
 from mcp_audit.evidence import entries, journals, space
 from mcp_audit.evidence.blanking import blank
 from mcp_audit.evidence.entries import IS_ERASABLE, Entry
-from mcp_audit.evidence.pruning import PAUSE, user
+from mcp_audit.evidence.pruning import PAUSE
 from mcp_audit.evidence.removal import counted
 from mcp_audit.filters.terms import Text
 from mcp_audit.indexer.batch import Batch
@@ -22,6 +22,7 @@ from mcp_audit.store.queries import Query
 from mcp_audit.store.schema import blobs, calls, frames
 from mcp_audit.store.selection import Key, Selection
 from mcp_audit.store.sql import Condition
+from mcp_audit.users import local_user
 
 if TYPE_CHECKING:
     from mcp_audit.record import Record
@@ -54,7 +55,7 @@ class Erasure:
         texts = [term for term in self._filter.terms if isinstance(term, Text) and not term.negated]
         if reason and any(term.in_name(reason) and not term.in_name("") for term in texts):
             raise AuditError("The reason is kept, and it repeats the text to erase. Give a ticket's number instead.")
-        self._entry = Entry(by or user(), reason, sorted(key or "text" for key in self._filter.keys))
+        self._entry = Entry(by or local_user(), reason, sorted(key or "text" for key in self._filter.keys))
         self._newest: tuple[int, int] | None = None
 
     async def count(self) -> Erased:

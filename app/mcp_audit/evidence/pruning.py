@@ -1,7 +1,6 @@
 """Removing the oldest traffic, or its payloads, or one session, in steps that each leave a record that verifies."""
 
 import asyncio
-import getpass
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,6 +16,7 @@ from mcp_audit.indexer.batch import Batch
 from mcp_audit.store import sql
 from mcp_audit.store.schema import calls, frames, sessions
 from mcp_audit.store.sql import Condition
+from mcp_audit.users import local_user
 
 if TYPE_CHECKING:
     from mcp_audit.record import Record
@@ -34,19 +34,12 @@ Halt = Callable[[], bool]
 """Asked between steps: whether to leave the rest for another time."""
 
 
-def user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under an id that has no name.
-        return "unknown"
-
-
 async def delete_session(record: "Record", session_id: str, *, dry_run: bool = False, by: str | None = None) -> Removal:
     """Remove a session with its calls and frames. If it is still going on, its later traffic starts a new one."""
     name = (await record.session(session_id)).id
     if dry_run:
         return await record.database.read(_count_session, name)
-    total, step = Removal(), partial(_session_step, name, Entry(by or user(), session=name))
+    total, step = Removal(), partial(_session_step, name, Entry(by or local_user(), session=name))
     while (done := await record.indexer.amend(step)) is not None:
         total += done
         if done.sessions:

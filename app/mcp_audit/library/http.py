@@ -18,7 +18,7 @@ from mcp_audit.proxy.relay import Relay
 from mcp_audit.proxy.site import Site
 from mcp_audit.settings import Settings
 from mcp_audit.settings.proxy import ProxySettings
-from mcp_audit.stdio.tap import local_user
+from mcp_audit.users import local_user
 
 _KEPT = ("ca_file", "connect_timeout", "read_timeout", "egress_proxy", "http2", "max_body")
 """Of the proxy's settings. Its credentials and callers belong to its own servers."""

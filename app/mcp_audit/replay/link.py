@@ -16,7 +16,7 @@ from mcp_audit.protocol.difference import load
 from mcp_audit.protocol.outline import outline
 from mcp_audit.replay.recording import Object
 from mcp_audit.settings import Settings
-from mcp_audit.stdio.tap import local_user
+from mcp_audit.users import local_user
 
 
 class Lost(Struct):

@@ -1,6 +1,5 @@
 """One server process in the record."""
 
-import getpass
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -14,6 +13,7 @@ from mcp_audit.capture.redact import Redactor
 from mcp_audit.protocol.words import Direction
 from mcp_audit.settings import Settings
 from mcp_audit.stdio.naming import known_secrets, server_name
+from mcp_audit.users import local_user
 
 if TYPE_CHECKING:
     from mcp_audit.stdio.sieve import Sieve
@@ -23,17 +23,6 @@ def recorder_for(settings: Settings, command: Sequence[str], environment: Mappin
     further = {secrets.plain_name(key.encode()) for key in settings.redact.keys}
     known = known_secrets(command, environment, lambda name: secrets.is_key(os.fsencode(name), further))
     return Recorder(settings, list(known), launch)
-
-
-def local_user() -> str:
-    """By user id where there is one: the environment can claim any name."""
-    if os.name != "posix":
-        return getpass.getuser()
-    import pwd
-
-    with suppress(KeyError):
-        return pwd.getpwuid(os.getuid()).pw_name
-    return f"uid {os.getuid()}"
 
 
 def peer_for(settings: Settings, redactor: Redactor, command: Sequence[str], cwd: str | None, host_pid: int) -> Peer:

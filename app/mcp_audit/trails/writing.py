@@ -5,8 +5,9 @@ import os
 from mcp_audit.capture.events import Noted, Peer
 from mcp_audit.capture.journal import new_launch
 from mcp_audit.settings import Settings
-from mcp_audit.stdio.tap import local_user, recorder_for
+from mcp_audit.stdio.tap import recorder_for
 from mcp_audit.trails.entries import ENDS, Entry
+from mcp_audit.users import local_user
 
 _LONGEST_STORED = 200
 
