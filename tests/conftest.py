@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 
 import pytest
@@ -12,6 +13,9 @@ hypothesis_settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=list(HealthCheck)
 )
 hypothesis_settings.load_profile("quick")
+
+# A shell's background job ignores SIGINT, and so would every command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

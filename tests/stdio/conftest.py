@@ -31,8 +31,9 @@ class Shim(subprocess.Popen):
         )
 
     def answer(self):
-        while "id" not in (message := json.loads(self.stdout.readline())):
-            pass
+        """Like a real client, it passes over a line that the shim had to end short."""
+        while not (line := self.stdout.readline()).endswith(b"}\n") or "id" not in (message := json.loads(line)):
+            assert line
         return message
 
     def call(self, tool, meta=None, **arguments):

@@ -10,6 +10,8 @@ def say(**message):
 
 
 for line in sys.stdin:
+    if not line.endswith("}\n"):  # The shim ended it short.
+        continue
     request = json.loads(line)
     params = request.get("params", {})
     tool, arguments = params.get("name"), params.get("arguments", {})
