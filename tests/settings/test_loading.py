@@ -56,6 +56,13 @@ def test_a_file_saved_on_windows_means_the_same(file):
     assert load() == clean
 
 
+def test_a_choice_may_have_any_letter_case(file, monkeypatch):
+    file.write_text('rules = [{action = "Deny"}]\nlimits = [{rate = "1/s", per = ["CALLER"]}]')
+    monkeypatch.setenv("MCP_AUDIT_LOG_FORMAT", "JSONRPC")
+    settings = load()
+    assert (settings.rules[0].action, settings.limits[0].per, settings.log.format) == ("deny", ("caller",), "jsonrpc")
+
+
 def test_the_working_directory_has_no_say(tmp_path, monkeypatch):
     (tmp_path / "config.toml").write_text('name = "planted"')
     monkeypatch.chdir(tmp_path)
@@ -68,6 +75,7 @@ def test_the_working_directory_has_no_say(tmp_path, monkeypatch):
         (b'lisen = ":1"', "no key 'lisen'. Did you mean 'listen'"),
         (b'[servers.a]\ntargt = "x"', "no key 'servers.a.targt'. Did you mean 'target'"),
         (b'[[rules]]\naction = "deny"\nreson = ""', r"rules\[0\].reson"),
+        (b'[[rules]]\naction = "block"', r"rules\[0\].action cannot be 'block'. Use one of: allow, deny"),
         (b'[retention]\nmax_age = "soon"', "retention.max_age: 'soon' is not a length of time"),
         (b"\n\nname = ", "line 3|end of document"),
         (b'name = "${UNSET_NAME}"', "UNSET_NAME}, which is not set"),

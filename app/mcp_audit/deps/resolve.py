@@ -33,7 +33,7 @@ async def _local(path: Path) -> Graph:
     if path.is_dir():
         return await _project(Folder.at(path))
     folder = Folder.at(path.parent)
-    if path.suffix in (".txt", ".in"):
+    if path.suffix.lower() in (".txt", ".in"):
         return await python.listed(folder, {path.name: False}, Pyproject())
     if path.name in npm.FILES + python.FILES:
         return await _project(folder)

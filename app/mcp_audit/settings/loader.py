@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -141,22 +141,28 @@ def _convert(table: Table, source: str, folder: Path) -> Settings:
         return values.decode(kind, folder / Path(value).expanduser() if kind is Path and type(value) is str else value)
 
     try:
-        return msgspec.convert(table, Settings, strict=False, dec_hook=decode)
+        return msgspec.convert(_spelt_out(table, Settings, ""), Settings, strict=False, dec_hook=decode)
+    except AuditError as error:
+        raise AuditError(f"Bad setting in {source}: {error}") from None
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
-        reason = _unknown_key(table, Settings, "") or f"{place.rstrip('`') or 'top level'}: {problem.rstrip('.')}."
+        reason = f"{place.rstrip('`') or 'top level'}: {problem.rstrip('.')}."
         raise AuditError(f"Bad setting in {source}: {reason}") from None
 
 
-def _unknown_key(value: Any, kind: Any, place: str) -> str | None:
-    inner: list[tuple[Any, Any, str]] = []
+def _spelt_out(value: Any, kind: Any, place: str) -> Any:
+    """`value` with each choice in lower case. An unknown key or choice is refused with what was likely meant."""
     if (section := _section_in(kind)) and isinstance(value, dict):
         fields = {field.name: field.type for field in msgspec.structs.fields(section)}
         if unknown := [key for key in value if key not in fields]:
-            return f"there is no key '{place}{unknown[0]}'. {suggestion(unknown[0], fields)}"
-        inner = [(item, fields[key], f"{place}{key}.") for key, item in value.items()]
-    elif get_origin(kind) is dict and isinstance(value, dict):
-        inner = [(item, get_args(kind)[1], f"{place}{key}.") for key, item in value.items()]
-    elif get_origin(kind) is tuple and isinstance(value, list):
-        inner = [(item, get_args(kind)[0], f"{place[:-1]}[{index}].") for index, item in enumerate(value)]
-    return next(filter(None, (_unknown_key(*item) for item in inner)), None)
+            raise AuditError(f"there is no key '{place}{unknown[0]}'. {suggestion(unknown[0], fields)}")
+        return {key: _spelt_out(item, fields[key], f"{place}{key}.") for key, item in value.items()}
+    if get_origin(kind) is dict and isinstance(value, dict):
+        return {key: _spelt_out(item, get_args(kind)[1], f"{place}{key}.") for key, item in value.items()}
+    if get_origin(kind) is tuple and isinstance(value, list | tuple):
+        return [_spelt_out(item, get_args(kind)[0], f"{place[:-1]}[{index}].") for index, item in enumerate(value)]
+    if get_origin(kind) is Literal:
+        if (choice := str(value).strip().lower()) not in get_args(kind):
+            raise AuditError(f"{place[:-1]} cannot be {value!r}. Use one of: {', '.join(get_args(kind))}.")
+        return choice
+    return value
