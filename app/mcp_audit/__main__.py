@@ -19,11 +19,12 @@ def main() -> None:
 
         traceback.print_exc()
         sys.exit(2)
+    finally:
+        gc.freeze()  # Or the exit would walk all that was imported, for garbage that is about to go anyway.
 
 
 def _run(arguments: list[str]) -> None:
-    if arguments[:1] in (["--"], ["stdio"]):
-        gc.disable()  # Until the shim is loaded: collecting among its imports takes a fifth of its start.
+    gc.set_threshold(50_000)  # Collecting among the imports would take a fifth of a command's time.
     if arguments[:1] == ["--"]:
         if command := arguments[1:]:
             from mcp_audit.cli.shim import start

@@ -203,6 +203,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "rollups",
+        sa.Column("detailed", sa.Boolean(), nullable=False),
         sa.Column("span", BIG, autoincrement=False, nullable=False),
         sa.Column("start", BIG, autoincrement=False, nullable=False),
         sa.Column("tool", sa.Text(), nullable=False),
@@ -213,7 +214,7 @@ def upgrade() -> None:
         sa.Column("request_bytes", BIG, nullable=False),
         sa.Column("response_bytes", BIG, nullable=False),
         sa.Column("durations", sa.LargeBinary(), nullable=False),
-        sa.PrimaryKeyConstraint("span", "start", "tool", "server", "method", "status"),
+        sa.PrimaryKeyConstraint("detailed", "span", "start", "tool", "server", "method", "status"),
         sqlite_with_rowid=False,
     )
     op.create_table(

@@ -13,6 +13,7 @@ import sys
 import time
 from itertools import accumulate
 from pathlib import Path
+from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
@@ -76,7 +77,9 @@ class Maker:
 async def fill(settings: Settings, calls: int, seed: int) -> None:
     maker, start, indexing = Maker(seed), times.now() - 30 * times.DAY, 0.0
     chance, active = maker.chance, [None] * 8
-    with Traffic(settings) as wire:
+    with patch("mcp_audit.capture.recorder.time_ns", return_value=start * 1000):  # So that it starts a month ago too.
+        wire = Traffic(settings)
+    with wire:
         async with open_store(settings) as record:
             for number in range(calls):
                 slot = chance.randrange(len(active))

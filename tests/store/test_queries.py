@@ -167,7 +167,14 @@ async def test_sessions_are_picked_by_their_own_fields_or_by_their_calls(record)
 
 
 async def test_rollups_give_the_same_counts_as_the_calls_and_nearly_the_same_percentiles(record, monkeypatch):
-    for text in ("", "since:50h", "since:49h until:90m -tool:read_dir", "status:error server:a", "since:20h"):
+    for text in (
+        "",
+        "since:50h",
+        "since:49h until:90m -tool:read_dir",
+        "status:error server:a",
+        "since:20h",
+        "since:7d",
+    ):
         query = record.filter(text)
         exact, steps = await record.stats(query), await record.timeline(query)
         with monkeypatch.context() as patch:

@@ -13,6 +13,6 @@ from mcp_audit.stdio import shim
 def start(command: Sequence[str], **flags: Any) -> int:
     settings, launch = load(**flags), new_launch()
     gc.freeze()
-    gc.enable()
+    gc.set_threshold(2000)  # A shim lives long, in little memory.
     with Indexing(settings, launch):
         return shim.run(settings, command, launch)

@@ -1,5 +1,9 @@
-"""Totals of finished calls for each minute, hour, day and all time, so that statistics need not read the calls."""
+"""Totals of finished calls for spans from a minute to all time, so that statistics need not read the calls.
 
+Each call counts in detailed rows, for its tool and method, and in rows for its whole server, of which there are few.
+"""
+
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
 
@@ -12,12 +16,16 @@ from mcp_audit.store.rows import CallRow
 from mcp_audit.store.schema import rollups
 
 ALL_TIME = times.DAY * 2**25
-SPANS = (ALL_TIME, times.DAY, times.HOUR, times.MINUTE)
+SPANS = {
+    True: (ALL_TIME, times.DAY, times.HOUR, times.MINUTE),
+    False: (ALL_TIME, times.DAY, 6 * times.HOUR, times.HOUR, 15 * times.MINUTE, times.MINUTE),
+}
+"""Of the detailed rows, and of the others."""
 _MINUTES_USED = 25 * times.HOUR
 _MINUTES_KEPT = 26 * times.HOUR
 
-Key = tuple[int, int, str, str, str, str]
-"""Span, start, tool, server, method and status."""
+Key = tuple[bool, int, int, str, str, str, str]
+"""Whether it is detailed, span, start, tool, server, method and status."""
 Totals = dict[Key, list[int]]
 """Calls, request bytes, response bytes and the histogram of durations."""
 
@@ -54,19 +62,15 @@ def add(connection: Connection, groups: Iterable[Series], sign: int = 1, known: 
 
     Gives the rows that it wrote. If nobody else has written since, passing them as `known` spares reading them again.
     """
-    totals: Totals = defaultdict(lambda: [0, 0, 0, 0])
+    totals: Totals = {}
     oldest_minute, known = times.now() - _MINUTES_KEPT, known or {}
-    for series in groups:
-        call = series.first
-        figures = series.calls, series.request_bytes, series.response_bytes, histogram.of(series.durations)
-        for span in SPANS if call.started_at > oldest_minute else SPANS[:-1]:
-            total = totals[span, call.started_at // span * span, call.tool or "", call.server, call.method, call.status]
-            for index, figure in enumerate(figures):
-                total[index] += sign * figure
+    for (detailed, _, start, tool, server, method, status), figures in _by_minute(groups, sign).items():
+        for span in SPANS[detailed] if start > oldest_minute else SPANS[detailed][:-1]:
+            _count(totals, (detailed, span, start // span * span, tool, server, method, status), figures)
     stored = _stored(connection, totals.keys() - known.keys())
-    for key, total in totals.items():
-        for index, figure in enumerate(known.get(key) or stored.get(key, ())):
-            total[index] += figure
+    for key in totals:
+        if before := known.get(key) or stored.get(key):
+            _count(totals, key, before)
     rows = [(*key, *total[:3], histogram.pack(max(0, total[3]))) for key, total in totals.items() if total[0] > 0]
     sql.upsert(connection, rollups, rows)
     for key in (key for key, total in totals.items() if total[0] <= 0):
@@ -74,20 +78,35 @@ def add(connection: Connection, groups: Iterable[Series], sign: int = 1, known: 
     return totals
 
 
+def _by_minute(groups: Iterable[Series], sign: int) -> Totals:
+    totals: Totals = {}
+    for series in groups:
+        call, start = series.first, series.first.started_at // times.MINUTE * times.MINUTE
+        sums = series.calls, series.request_bytes, series.response_bytes, histogram.of(series.durations)
+        figures = [sign * figure for figure in sums]
+        _count(totals, (True, times.MINUTE, start, call.tool or "", call.server, call.method, call.status), figures)
+        _count(totals, (False, times.MINUTE, start, "", call.server, "", call.status), figures)
+    return totals
+
+
+def _count(totals: Totals, key: Key, figures: list[int]) -> None:
+    totals[key] = list(map(operator.add, totals[key], figures)) if key in totals else figures
+
+
 def _stored(connection: Connection, keys: Set[Key]) -> Totals:
     found: Totals = {}
-    for span in {key[0] for key in keys}:
-        starts, tools = ({key[index] for key in keys if key[0] == span} for index in (1, 2))
-        wanted = sql.among(connection, rollups.c.start, starts), sql.among(connection, rollups.c.tool, tools)
-        for row in connection.execute(select(rollups).where(rollups.c.span == span, *wanted)).all():
-            if row[:6] in keys:
-                found[row[:6]] = [*row[6:9], histogram.unpack(row[9])]
+    for span in {key[1] for key in keys}:
+        parts = zip(*(key[:4] for key in keys if key[1] == span), strict=True)
+        wanted = [sql.among(connection, column, set(part)) for column, part in zip(rollups.c, parts, strict=False)]
+        for row in connection.execute(select(rollups).where(*wanted)).all():
+            if row[:7] in keys:
+                found[row[:7]] = [*row[7:10], histogram.unpack(row[10])]
     return found
 
 
 def drop_old_minutes(connection: Connection) -> None:
     old = rollups.c.start < times.now() - _MINUTES_KEPT
-    connection.execute(delete(rollups).where(rollups.c.span == times.MINUTE, old))
+    connection.execute(delete(rollups).where(rollups.c.detailed.in_(SPANS), rollups.c.span == times.MINUTE, old))
 
 
 def cover(start: int, end: int, spans: tuple[int, ...]) -> Iterator[tuple[int | None, int, int]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, Text, and_, case, cast, func, literal_column, or_, select
+from sqlalchemy import Connection, Text, and_, case, cast, func, literal, literal_column, or_, select
 
 from mcp_audit import times
 from mcp_audit.filters import Filter
@@ -135,9 +135,10 @@ def _add_rolled_up(connection: Connection, groups: _Groups, query: Filter, by: t
     conditions = Conditions(connection)
     timeless = [term for term in query.terms if not isinstance(term, Ranges)]
     wanted = conditions.on_calls(timeless)
-    tiles = list(cover(*_period(query), tuple(span for span in SPANS if step % span == 0)))
+    detailed = "tool" in by or any(term.key in ("tool", "method") for term in timeless)
+    tiles = list(cover(*_period(query), tuple(span for span in SPANS[detailed] if step % span == 0)))
     spans = [
-        and_(rollups.c.span == span, rollups.c.start >= low, rollups.c.start < high)
+        and_(rollups.c.detailed == literal(detailed), rollups.c.span == span, rollups.c.start.between(low, high - 1))
         for span, low, high in tiles
         if span
     ]

@@ -16,4 +16,5 @@ def id_column() -> Column[int]:
 
 
 def partial_index(name: str, *columns: Any, where: str) -> Index:
-    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+    """The migrations make it partial on PostgreSQL too. Saying so here would have every command import that dialect."""
+    return Index(name, *columns, sqlite_where=text(where))

@@ -69,6 +69,7 @@ counters = Table(
 rollups = Table(
     "rollups",
     metadata,
+    Column("detailed", Boolean, primary_key=True),
     Column("span", Big, primary_key=True, autoincrement=False),
     Column("start", Big, primary_key=True, autoincrement=False),
     Column("tool", Text, primary_key=True),
