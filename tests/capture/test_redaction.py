@@ -1,5 +1,6 @@
 import base64
 import json
+import random
 
 import pytest
 from hypothesis import given
@@ -7,6 +8,8 @@ from hypothesis import strategies as st
 
 from mcp_audit.capture.recorder import Recorder
 from mcp_audit.capture.redact import MARKER, Redactor
+from mcp_audit.capture.secrets import Secrets
+from mcp_audit.capture.spans import Finder
 from mcp_audit.errors import AuditError
 from mcp_audit.protocol.lines import PAYLOAD_LIMIT
 from mcp_audit.settings import load
@@ -86,6 +89,8 @@ def test_a_secret_key_is_found_in_any_spelling(redactor, key):
         ("aws_secret_access_key = abc\npassword: x1 was wrong", "aws_secret_access_key = #\npassword: # was wrong"),
         ("sent {'token': 'a b'} and --password pw", "sent {'token': '#'} and --password #"),
         ("Cookie: a=1; b=2\nnext", "Cookie: #\nnext"),
+        (r'["API_KEY\t= x1"]', r'["API_KEY\t= #"]'),
+        ("env[TOKEN]=abc", "env[TOKEN]=#"),
         ("Authorization: Basic dTpw", "Authorization: Basic #"),
         ('log: {"credentials": {"user": "u"}} end', 'log: {"credentials": "#"} end'),
     ],
@@ -205,3 +210,58 @@ def test_a_secret_at_any_depth_goes_and_the_json_stays_valid(redactor):
         assert redactor.payload(redacted) == redacted
 
     check()
+
+
+NAMES = ["a", "name", "value", "default", "properties", "rows", "token", "page_token", "nextPageToken", "age_token"]
+NAMES += ["maxToken", "Api-Key", "--password", "--page-token", "--db.pwd", "DB_PWD2", "pin", "env[TOKEN]"]
+WORDS = [
+    *NAMES,
+    *SHAPES[::4],
+    *" \t\n=:\"'\\/&{}[]",
+    " = ",
+    "x1",
+    "https://u:p@h/",
+    "?sig=12345678",
+    "acct-1234",
+    "k€y<12",
+]
+
+
+def sample(chance, depth):
+    """JSON or text in which secrets and their look-alikes stand in all sorts of places and spellings."""
+
+    def value(depth):
+        kind = chance.randrange(6 if depth else 3)
+        if kind < 3:
+            return [chance.choice((7, None, "x", *NAMES[:7])), "plain", text()][kind]
+        inner = [value(depth - 1) for _ in range(chance.randrange(4))]
+        return [inner, {chance.choice(NAMES): each for each in inner}, sample(chance, depth - 1)][kind - 3]
+
+    def text():
+        return "".join(chance.choices(WORDS, k=chance.randrange(5)))
+
+    document = json.dumps({"rows": value(depth)}, ensure_ascii=chance.random() < 0.5)
+    for character in chance.sample("/&'=kpK-", chance.randrange(3)):
+        document = document.replace(character, "\\/" if character == "/" else f"\\u{ord(character):04x}")
+    return chance.choice((document, document, text() + document + text()))
+
+
+@pytest.mark.parametrize(
+    ("flags", "known"),
+    [
+        ({}, []),
+        ({"redact_keys": ["pin", "page_token"], "redact_paths": ["rows[1].a", "rows.*[*].name"]}, ["k€y<12"]),
+        ({"redact_patterns": [r"\bacct-(\d+)\b", "x1\n"]}, []),
+        ({"redact_patterns": ["^x1$"]}, []),
+    ],
+)
+def test_no_shortcut_changes_what_is_found(flags, known, monkeypatch):
+    redactor, chance = Redactor(load(**flags), known), random.Random(1)
+    samples = [sample(chance, 4).encode() for _ in range(3000)]
+    quick = list(map(redactor.payload, samples))
+    monkeypatch.setattr(redactor, "suspects", bool)
+    monkeypatch.setattr(Secrets, "suspects", lambda *_: True)
+    monkeypatch.setattr(Finder, "_end_if_harmless", lambda *_: None)
+    for data, found in zip(samples, quick, strict=True):
+        assert found == redactor.payload(data), data
+    assert 300 < sum(map(bytes.__eq__, samples, quick)) < 2700

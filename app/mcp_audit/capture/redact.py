@@ -54,9 +54,11 @@ class Redactor:
             (redact.fingerprint_key or state.secret(settings, "redaction.key")).encode()
         ).digest()
         paths = [*redact.paths * redact.enabled, *_ARGUMENTS * omit.arguments, *_RESULTS * omit.results]
-        self._secrets = Secrets(redact.keys, redact.patterns, known, bool(paths)) if redact.enabled else None
+        self._secrets = Secrets(redact.keys, redact.patterns, known) if redact.enabled else None
         self._finder = Finder(self._secrets, map(parse_path, paths))
-        self.suspects: Callable[[bytes], object] = self._secrets.suspects if self._secrets else lambda _: paths
+        self.suspects: Callable[[bytes], object] = (
+            self._secrets.suspects if self._secrets and not paths else lambda _: paths
+        )
         """A quick pass that says whether a payload needs the costly one."""
         self._line = _Lines(self._redact_header).__getitem__
 

@@ -1,13 +1,14 @@
 """What counts as a secret: key names, and the shapes of well-known credentials."""
 
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 import re2
 
 from mcp_audit.errors import AuditError
+from mcp_audit.protocol.jsontext import unescape
 
 # A key is secret if its name, without case, separators or a final number, ends in one of these.
 ENDINGS = (
@@ -18,10 +19,11 @@ ENDINGS = (
     *(b"authorization", b"cookie", b"cookies", b"credential", b"credentials", b"codeverifier", b"mcpsessionid"),
 )
 # ...unless it ends in one of these: tokens that mark a place and grant nothing.
-HARMLESS = tuple(
-    word + b"token"
-    for word in (b"progress", b"page", b"next", b"pagination", b"continuation", b"cursor", b"sync", b"max", b"per")
-)
+_PLACES = (b"progress", b"page", b"next", b"pagination", b"continuation", b"cursor", b"sync", b"max", b"per")
+HARMLESS = tuple(word + b"token" for word in _PLACES)
+
+DEEPEST = 8
+"""Levels of JSON within strings. A string that still holds escapes below that is taken for a secret."""
 
 SHAPES = (
     rb"\bsk-[A-Za-z0-9_-]{20,}",
@@ -52,7 +54,10 @@ _GAP = rb"(?:[-_. ]|%5f|%2d)*"
 _NUMBER = rb"[-_.0-9]*"
 _DROPPED = re.compile(rb"[-_. ]|%5f|%2d")
 # Escapes that could hide a key or a shape from a scan of the raw bytes. Go writes < and > so, and they hide nothing.
-_HIDING = rb"\\/|\\u00(?i:[24-7]|3[0-9abdf])"
+_HIDING = rb"\\/|\\u00(?i:[24-7]|3[0-9abdf]|09)"
+_ONLY_HIDING = [0]
+_BLANK = rb"(?:\s|\\+t)"
+_ANCHOR = re.compile(r"(?<!\[)\^|(?<!\\)(?:\\\\)*\$|\\[Az]")
 
 
 def plain_name(name: bytes) -> bytes:
@@ -70,9 +75,12 @@ def _spelt_any_way(name: bytes) -> bytes:
     return _GAP.join(re.escape(name[index : index + 1]) for index in range(len(name)))
 
 
-def _not_after(word: bytes) -> bytes:
-    """RE2 cannot look behind. This is the text that differs from `word` somewhere, read from the end."""
-    return b"(?:%b)" % b"|".join(b"(?:^|[^%c])%b" % (word[index], word[index + 1 :]) for index in range(len(word)))
+def _not_after(words: Collection[bytes]) -> bytes:
+    """RE2 cannot look behind. This is text that, read from its end, departs from all of `words`."""
+    lasts = sorted({word[-1:] for word in words})
+    rests = {last: [word[:-1] for word in words if word.endswith(last)] for last in lasts}
+    further = [_not_after(rest) + last for last, rest in rests.items() if all(rest)]
+    return b"(?:%b)" % b"|".join((b"^|[^%b]" % b"".join(lasts), *further))
 
 
 def _options(encoding: Any = re2.Options.Encoding.LATIN1) -> Any:
@@ -92,16 +100,28 @@ def _compile_setting(pattern: str) -> Any:
 class Secrets:
     """The built-in names and shapes, with those that settings add and the values known to be secret."""
 
-    def __init__(self, keys: Iterable[str], patterns: Iterable[str], known: Iterable[str], paths: bool) -> None:
+    def __init__(self, keys: Iterable[str], patterns: Collection[str], known: Iterable[str]) -> None:
         self._keys = frozenset(plain_name(key.encode()) for key in keys)
         self._patterns = [_compile_setting(pattern) for pattern in patterns]
         self._known = sorted({value.encode(errors="replace") for value in known if len(value) >= 6}, key=len)[::-1]
+        # These mean something only on one decoded name or string, so no scan of a whole payload can rule them out.
+        self._anywhere = any(map(_ANCHOR.search, patterns)) or not all(map(bytes.isascii, self._keys))
         scan = re2.Set.SearchSet(_options())
-        for hint in self._hints(paths):
+        for hint in self._hints():
             scan.Add(hint)
         scan.Compile()
-        self.suspects = scan.Match
-        """One quick pass over raw bytes. What it lets through holds no secret."""
+        self._scan = scan.Match
+
+    def suspects(self, data: bytes, level: int = 0) -> bool:
+        """A quick scan, repeated behind escapes that could hide something. What it lets through holds no secret."""
+        hints = self._scan(data)
+        if self._anywhere or (self._patterns and any(pattern.search(data) for pattern in self._patterns)):
+            return True
+        if not hints:
+            return False
+        if hints != _ONLY_HIDING or level >= DEEPEST:
+            return True
+        return (plain := unescape(data)) != data and self.suspects(plain, level + 1)
 
     def is_key(self, name: bytes) -> bool:
         return is_key(name, self._keys)
@@ -115,19 +135,16 @@ class Secrets:
             if self.is_key(found[1] or found[2]) and (found[2] or _is_value(found, text)):
                 yield found.span(found.lastindex)
 
-    def _hints(self, paths: bool) -> Iterator[bytes]:
-        # Nearly every request holds a progressToken, which must not cost a closer look.
-        names = [_spelt_any_way(name) for name in (*ENDINGS, *self._keys) if name != b"token"]
-        names.append(_not_after(b"progress") + _spelt_any_way(b"token"))
-        yield rb"(?i:%b)%b(?:\\*[\"']|\s*[:=])" % (b"|".join(names), _NUMBER)
-        yield rb"--[\w-]*%b\s" % self._names
+    def _hints(self) -> Iterator[bytes]:
+        never_escaped = not self._patterns and all(re.fullmatch(rb"[ !#-;=?-\[\]-~]*", value) for value in self._known)
+        yield _HIDING if never_escaped else rb"\\"
+        # Nearly every request holds a progressToken, and many a result a page's: they must not cost a closer look.
+        names = [_spelt_any_way(name) for name in (*ENDINGS, *self._keys) if name != b"token" or name in self._keys]
+        names.append(_not_after([word + gap for word in _PLACES for gap in (b"", b"_")]) + _spelt_any_way(b"token"))
+        yield rb"(?i:%b)%b(?:\\*[\"']|\]?%b*[:=])" % (b"|".join(names), _NUMBER, _BLANK)
+        yield rb"--[\w.-]*%b%b" % (self._names, _BLANK)
         yield from (shape.replace(rb"\b", b"") for shape in SHAPES)
         yield from map(re2.escape, self._known)
-        yield _HIDING
-        if paths or self._patterns or not all(map(bytes.isascii, self._keys)):
-            yield b""  # These are matched on decoded text, so no scan of raw bytes can rule them out.
-        if not all(re.fullmatch(rb"[ !#-;=?-\[\]-~]*", value) for value in self._known):
-            yield rb"\\"
 
     @cached_property
     def _names(self) -> bytes:

@@ -3,14 +3,13 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
-from mcp_audit.capture.secrets import Secrets
+from mcp_audit.capture.secrets import DEEPEST, Secrets
 from mcp_audit.errors import AuditError
-from mcp_audit.protocol.jsontext import STRING, escapes, is_json, unescape
+from mcp_audit.protocol.jsontext import STRING, escape_ends, is_json, unescape
 
-_DEEPEST = 8
-"""Levels of JSON within strings. A string that still holds escapes below that is taken for a secret."""
 _TOKEN = re.compile(rb"(%b)(\s*+:)?|[\[\]{}]|-?[0-9][0-9.eE+-]*+|true|false|null" % STRING)
 _BRACKET = re.compile(rb"%b|[\[\]{}]" % STRING)
 _OBJECT = re.compile(rb'\{\s*+"')
@@ -71,13 +70,25 @@ class Finder:
                 position = _end_of_container(data, start) if first in b"[{" else position
                 yield _whole_value(data, start, position)
             elif first in b"[{":
-                steps.append(-1 if first == ord("[") else b"")
+                if steps and (end := self._end_if_harmless(data, start, steps, level)):
+                    position = end
+                else:
+                    steps.append(-1 if first == ord("[") else b"")
             elif token[1]:
                 yield from self._in_string(token[1], start, level)
             previous = token[1][1:-1] if token[1] and position - start < 100 else b""
 
+    def _end_if_harmless(self, data: bytes, start: int, steps: Sequence[Step], level: int) -> int | None:
+        """Where a list or object ends, if nothing in it needs a look. Finding that is far quicker than a walk."""
+        secrets, name = self._secrets, steps[-1]
+        if (self._paths and not level and self._paths_through(steps)) or not (found := _shallow().match(data, start)):
+            return None
+        if secrets and ((isinstance(name, bytes) and secrets.is_key(name)) or secrets.suspects(found[0])):
+            return None
+        return found.end()
+
     def _is_secret(self, steps: Sequence[Step], first: int, previous: bytes, level: int) -> bool:
-        if self._paths and not level and self._is_listed(steps):
+        if self._paths and not level and () in self._paths_through(steps):
             return True
         if self._secrets is None:
             return False
@@ -90,33 +101,44 @@ class Finder:
             return is_key(steps[-2])
         return is_key(name) and not (first == ord("{") and len(steps) > 1 and steps[-2] in _NAME_HOLDERS)
 
-    def _is_listed(self, steps: Sequence[Step]) -> bool:
+    def _paths_through(self, steps: Sequence[Step]) -> list[Path]:
+        """What is left of each path that leads here."""
         skip = isinstance(steps[0], int)  # Paths start at the message, also within a batch.
-        return any(
-            len(path) == len(steps) - skip
+        return [
+            path[len(steps) - skip :]
+            for path in self._paths
+            if len(path) >= len(steps) - skip
             and all(
                 want in (b"*", b"%d" % step if isinstance(step, int) else step)
-                for want, step in zip(path, steps[skip:], strict=True)
+                for want, step in zip(path, steps[skip:], strict=False)
             )
-            for path in self._paths
-        )
+        ]
 
     def _in_string(self, token: bytes, start: int, level: int) -> Iterator[Span]:
         raw = token[1:-1] if token.endswith(b'"') else token[1:]
         if len(raw) < 4 or self._secrets is None or not self._secrets.suspects(raw):
             return
-        if level >= _DEEPEST:
+        if level >= DEEPEST:
             yield Span(start + 1, start + 1 + len(raw), raw)
         elif spans := self.find(unescape(raw), level + 1):
-            plain_ends, raw_ends = zip((0, 0), *escapes(raw), strict=True)
+            plain_ends, raw_ends = escape_ends(raw)
 
             def place(offset: int) -> int:
                 index = bisect_right(plain_ends, offset) - 1
-                return int(start + 1 + raw_ends[index] + offset - plain_ends[index])
+                return start + 1 + raw_ends[index] + offset - plain_ends[index]
 
             for span in spans:
                 quote = span.quote.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
                 yield Span(place(span.start), place(span.end), span.secret, quote)
+
+
+@cache
+def _shallow() -> re.Pattern[bytes]:
+    """A whole list or object, up to six levels deep."""
+    pattern = b"(?!)"
+    for _ in range(6):
+        pattern = rb'[\[{](?:[^"\[\]{}]++|%b|%b)*+[\]}]' % (STRING, pattern)
+    return re.compile(pattern)
 
 
 def _whole_value(data: bytes, start: int, end: int) -> Span:
@@ -127,6 +149,8 @@ def _whole_value(data: bytes, start: int, end: int) -> Span:
 
 
 def _end_of_container(data: bytes, start: int) -> int:
+    if found := _shallow().match(data, start):
+        return found.end()
     depth = 0
     for token in _BRACKET.finditer(data, start):
         first = data[token.start()]

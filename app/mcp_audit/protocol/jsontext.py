@@ -1,8 +1,8 @@
 """JSON as text: for work that must keep every byte, or cope with a document that is not whole."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import accumulate
 
 import msgspec
@@ -14,7 +14,7 @@ UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 """All that decoding untrusted JSON can raise."""
 
 _PAIR = rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
-_ESCAPE = re.compile(_PAIR + rb'|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]')
+_ESCAPE = re.compile(rb'(\\(?:["\\/bfnrt]|%b|u[0-9a-fA-F]{4}))' % _PAIR[2:])
 _LONE_SURROGATE = re.compile(rb"(\\\\|" + _PAIR + rb")|\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _SHORT = {b"\\b": b"\b", b"\\f": b"\f", b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t"}
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -22,24 +22,30 @@ _MOST_INDENTS = 50_000_000
 _skip = msgspec.json.Decoder(msgspec.Raw).decode
 
 
-def _character(escape: re.Match[bytes]) -> bytes:
-    text = escape[0]
-    if len(text) == 2:
-        return _SHORT.get(text) or text[1:]
-    return bytes.fromhex(text.replace(b"\\u", b"").decode()).decode("utf-16-be", "replace").encode()
+@lru_cache(4096)
+def _character(escape: bytes) -> bytes:
+    if len(escape) == 2:
+        return _SHORT.get(escape) or escape[1:]
+    return bytes.fromhex(escape.replace(b"\\u", b"").decode()).decode("utf-16-be", "replace").encode()
+
+
+def _unescaped(pieces: list[bytes]) -> list[bytes]:
+    """Every second piece is an escape."""
+    plain = pieces.copy()
+    plain[1::2] = map(_character, pieces[1::2])
+    return plain
 
 
 def unescape(text: bytes) -> bytes:
     """Undo one level of JSON escapes."""
-    return _ESCAPE.sub(_character, text) if b"\\" in text else text
+    return b"".join(_unescaped(_ESCAPE.split(text))) if b"\\" in text else text
 
 
-def escapes(text: bytes) -> Iterator[tuple[int, int]]:
-    """For each escape in `text`, where it ends in the unescaped text and where it ends in `text`."""
-    shrunk = 0
-    for escape in _ESCAPE.finditer(text):
-        shrunk += len(escape[0]) - len(_character(escape))
-        yield escape.end() - shrunk, escape.end()
+def escape_ends(text: bytes) -> tuple[list[int], list[int]]:
+    """0, then where each escape in `text` ends: in the unescaped text, and in `text`."""
+    pieces = _ESCAPE.split(text)
+    plain, raw = (list(accumulate(map(len, each), initial=0))[::2] for each in (_unescaped(pieces), pieces))
+    return plain, raw
 
 
 def mend(text: bytes) -> bytes:

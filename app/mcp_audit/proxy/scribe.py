@@ -19,7 +19,7 @@ def quickly(recorder: Recorder, payloads: list[Payload]) -> list[Body] | None:
     for data, size, event_id, kind in payloads:
         total += size
         if size and not data:
-            bodies.append(Body(b"", size, True, True, b"", event_id, kind))
+            bodies.append(_left_out((data, size, event_id, kind)))
         elif total <= QUICK_TO_REDACT:
             bodies.append(recorder.body(data, size, event_id, kind))
         elif total <= _QUICK_TO_SCAN and not recorder.redactor.suspects(data):
@@ -31,9 +31,14 @@ def quickly(recorder: Recorder, payloads: list[Payload]) -> list[Body] | None:
 
 async def in_thread(recorder: Recorder, payloads: list[Payload]) -> list[Body]:
     def redact() -> list[Body]:
-        return [(quickly(recorder, [payload]) or [recorder.body(*payload)])[0] for payload in payloads]
+        return [recorder.body(*each) if each[0] or not each[1] else _left_out(each) for each in payloads]
 
     return await asyncio.to_thread(redact)
+
+
+def _left_out(payload: Payload) -> Body:
+    _, size, event_id, kind = payload
+    return Body(b"", size, True, True, b"", event_id, kind)
 
 
 def sketch(recorder: Recorder, start: bytes, size: int) -> Body:
