@@ -90,3 +90,9 @@ async def test_a_session_is_owned_by_the_verified_caller_who_began_it(api, wire)
     for session, owner in ((b"abc", "alice"), (b"other", None)):
         answer = await api.get("session-owner", params={"server": "shop", "fingerprint": session_fingerprint(session)})
         assert answer.json() == {"caller": owner}
+
+
+async def test_a_wrong_method_is_told_all_the_right_ones(api):
+    answer = await api.put("sessions/s1")
+    assert (answer.status_code, set(answer.headers["allow"].split(", "))) == (405, {"GET", "HEAD", "DELETE"})
+    assert (await api.head("calls")).status_code == 200

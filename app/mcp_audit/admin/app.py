@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import importlib
 import pkgutil
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from types import ModuleType
 
@@ -20,6 +21,8 @@ from mcp_audit.errors import AuditError, NotFoundError, suggestion
 from mcp_audit.record import Record
 from mcp_audit.settings import Settings, state
 from mcp_audit.store.database import StoreError, UnavailableError
+
+Handler = Callable[[Request], Awaitable[Response]]
 
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _SANDBOX = "default-src 'none'; sandbox"
@@ -43,7 +46,10 @@ def endpoints() -> list[Endpoint]:
 def create_app(settings: Settings, record: Record | None = None) -> Starlette:
     """Until `app.state.record` is set, the API answers 503."""
     token = state.admin_token(settings).encode()
-    api = [Route(PREFIX + each.path, _guarded(each, token), methods=[each.method]) for each in endpoints()]
+    by_path = defaultdict[str, dict[str, Handler]](dict)
+    for each in endpoints():
+        by_path[PREFIX + each.path][each.method] = _guarded(each, token)
+    api = [_route(path, handlers) for path, handlers in by_path.items()]
     public = [route for module in _modules() for route in getattr(module, "ROUTES", ())]
     app = Starlette(
         routes=[*api, *public], exception_handlers=dict.fromkeys((AuditError, HTTPException, Exception), _explain)
@@ -54,7 +60,16 @@ def create_app(settings: Settings, record: Record | None = None) -> Starlette:
     return app
 
 
-def _guarded(endpoint: Endpoint, token: bytes) -> Callable[[Request], Awaitable[Response]]:
+def _route(path: str, handlers: dict[str, Handler]) -> Route:
+    """One for all methods of a path, so that a 405 names them all."""
+
+    async def handle(request: Request) -> Response:
+        return await handlers["GET" if request.method == "HEAD" else request.method](request)
+
+    return Route(path, handle, methods=list(handlers))
+
+
+def _guarded(endpoint: Endpoint, token: bytes) -> Handler:
     known = [parameter.name for parameter in endpoint.parameters]
 
     async def handle(request: Request) -> Response:
