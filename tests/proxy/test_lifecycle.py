@@ -322,3 +322,14 @@ def test_a_session_over_two_replicas_is_one_session_with_paired_calls(tmp_path, 
         found = one.calls("caller:alice status:ok", 3)
         assert sorted(each["method"] for each in found) == ["initialize", "roots/list", "tools/call"]
         assert len({each["session_id"] for each in found}) == 1
+
+
+def test_a_key_in_the_targets_path_is_used_and_reaches_no_file(home, server):
+    key = "fc-0a1b2c3d4e5f60718293a4b5c6d7e8f9"
+    with Proxy(home, "--target", f"{server.url}/{key}/v2/mcp") as proxy:
+        for path in ("/", f"/{key}/v2/mcp"):
+            proxy.client.post(path, json=call("fetch"))
+        assert [each.target for each in server.requests] == [f"/{key}/v2/mcp"] * 2
+        assert len(proxy.calls("status:ok", 2)) == 2
+        assert f"Point clients at {proxy.url}/\n" in proxy.log
+        assert not proxy.holds(key)

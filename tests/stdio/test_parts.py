@@ -10,7 +10,7 @@ from mcp_audit.capture.events import Body, Peer
 from mcp_audit.capture.recorder import RecordingError
 from mcp_audit.protocol.jsontext import is_json
 from mcp_audit.stdio.flows import Flow
-from mcp_audit.stdio.naming import server_name
+from mcp_audit.stdio.naming import known_secrets, server_name
 from mcp_audit.stdio.pipes import Outlet
 from mcp_audit.stdio.sieve import Sieve
 
@@ -123,3 +123,17 @@ def test_call_that_cannot_wait_for_the_filter_is_kept_with_its_answer():
     traffic = [ask(number, text="x" * 12_000_000) for number in (1, 2, 3)]
     traffic += [{"id": number, "result": {}} for number in (1, 2)]
     assert list(sifted("status:error", *traffic)) == [[], [], [1], [1], []]
+
+
+@pytest.mark.parametrize(
+    ("segment", "is_key"),
+    [
+        ("NjQ2ZTk3YjktMmQ0Yi00YjQ1LWE3ZDE=", True),
+        ("3f2b8c1e-9a4d-4e6f-8b7a-1c2d3e4f5a6b", True),
+        ("billing-service-production-v2", False),
+        ("modelcontextprotocolserver", False),
+    ],
+)
+def test_a_random_part_of_a_servers_url_is_a_secret(segment, is_key):
+    command = ["npx", "mcp-remote", f"https://mcp.example.com/s/{segment}/mcp"]
+    assert list(known_secrets(command, {}, lambda _: False)) == [segment] * is_key

@@ -50,6 +50,7 @@ SHAPES = (
     rb"[?&](?i:key|auth|code|sig|[a-z-]*signature)=([^\s&#\"'\\]{8,})",
 )
 
+_RANDOM = r"(?=.*\d)[\w=%-]*(?:[A-Za-z0-9]{20}|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){4})[\w=%-]*"
 _GAP = rb"(?:[-_. ]|%5f|%2d)*"
 _NUMBER = rb"[-_.0-9]*"
 _DROPPED = re.compile(rb"[-_. ]|%5f|%2d")
@@ -69,6 +70,12 @@ def is_key(name: bytes, further: Container[bytes] = ()) -> bool:
     plain = plain_name(name)
     stem = plain.rstrip(b"0123456789")
     return plain in further or (stem.endswith(ENDINGS) and not stem.endswith(HARMLESS))
+
+
+def keys_in_path(url: str) -> list[str]:
+    """The segments of a server's URL that look random. Many hosted servers take their key there."""
+    found = re.match(r"\s*(?i:https?)://[^/?#]*([^?#\s]*)", url)
+    return [segment for segment in found[1].split("/") if re.fullmatch(_RANDOM, segment)] if found else []
 
 
 def _spelt_any_way(name: bytes) -> bytes:

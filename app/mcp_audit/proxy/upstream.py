@@ -14,6 +14,7 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from mcp_audit import net
+from mcp_audit.capture.secrets import keys_in_path
 from mcp_audit.errors import AuditError
 from mcp_audit.proxy.direct import DirectTransport
 from mcp_audit.proxy.fields import HOP_BY_HOP, Fields
@@ -50,6 +51,7 @@ class Upstream:
         self.fields: Fields = [self.host, *map(_field, headers.items())]
         """Take the place of the client's fields of the same names."""
         self.secrets = [*_secrets([*headers.items(), *parse_qsl(parts.query)]), *filter(None, [url.password])]
+        self.secrets += keys_in_path(self.url)
         self.has_credential = bool(self.secrets or server.client_cert)
         self.transport = self._transport(server, settings)
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PureWindowsPath
 from typing import Final
 
+from mcp_audit.capture.secrets import keys_in_path
+
 _LAUNCHERS = (
     r"npx|npm|pnpm|pnpx|yarn|bunx?|deno|node|tsx|uvx?|pipx|poetry|py|pythonw?[\d.]*"
     r"|docker|podman|java|dotnet|go|ruby|env|cmd|(ba|z)?sh"
@@ -63,6 +65,7 @@ def known_secrets(
     for before, word in zip(("", *command), command, strict=False):
         named.append((before, word) if before.startswith("-") and "=" not in before else ("", ""))
         named.append(word.partition("=")[::2])
+        yield from keys_in_path(word)
     for name, value in named:
         if is_secret_name(name) and not value.startswith("--") and not (os.path.isabs(value) and os.path.exists(value)):
             yield re.sub(r"(?i)^(bearer|basic) +", "", value.strip())
