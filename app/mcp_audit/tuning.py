@@ -14,12 +14,21 @@ def tune_for_throughput(spare_bytes: int = 16 * 2**20) -> None:
     # A call leaves no cycles behind, so collecting often would only walk what is open again and again.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
+    # glibc gives each large buffer back to the system and faults it in again, page by page.
+    _glibc("mallopt", _M_TRIM_THRESHOLD, spare_bytes)
+    _glibc("mallopt", _M_MMAP_THRESHOLD, 2 * 2**20)
+    _glibc("mallopt", _M_ARENA_MAX, 1)
+
+
+def give_back_memory() -> None:
+    """Call it now and then. Large payloads leave holes among lasting things, which glibc would keep for ever."""
+    gc.collect()
+    _glibc("malloc_trim", 0)
+
+
+def _glibc(function: str, *arguments: int) -> None:
     if sys.platform == "linux":
         with suppress(ImportError, AttributeError):
             import ctypes
 
-            # glibc gives each large buffer back to the system and faults it in again, page by page.
-            mallopt = ctypes.CDLL(None).mallopt
-            mallopt(_M_TRIM_THRESHOLD, spare_bytes)
-            mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
-            mallopt(_M_ARENA_MAX, 1)
+            getattr(ctypes.CDLL(None), function)(*arguments)

@@ -17,9 +17,11 @@ from mcp_audit.record import Record, open_store
 from mcp_audit.settings import Settings, loader
 from mcp_audit.store.database import UnavailableError
 from mcp_audit.tasks import wait
-from mcp_audit.tuning import tune_for_throughput
+from mcp_audit.tuning import give_back_memory, tune_for_throughput
 
 log = logging.getLogger("mcp_audit")
+
+_TRIM_EVERY = 10.0
 
 
 async def serve(
@@ -44,7 +46,7 @@ async def serve(
             if listener:
                 listener.attach(record)
             tune_for_throughput(BATCH_BYTES + 2**22)
-            await keep_current(record, stopping, presence(settings), *followers)
+            await keep_current(record, stopping, presence(settings), _stay_small, *followers)
 
 
 async def _open(stack: AsyncExitStack, settings: Settings, *, warn: bool) -> Record | None:
@@ -54,6 +56,11 @@ async def _open(stack: AsyncExitStack, settings: Settings, *, warn: bool) -> Rec
         if warn:
             log.warning("%s Traffic is kept in the journal meanwhile.", error)
         return None
+
+
+async def _stay_small(_record: Record, stopping: asyncio.Event) -> None:
+    while not await wait(stopping, _TRIM_EVERY):
+        give_back_memory()
 
 
 def stop_on(*signals: signal.Signals) -> asyncio.Event:

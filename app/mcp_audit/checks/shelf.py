@@ -10,7 +10,7 @@ from mcp_audit.store import sql
 
 T = TypeVar("T")
 
-_CACHED = 20_000
+_CACHED = 2000
 _encode = msgspec.msgpack.Encoder().encode
 
 

@@ -15,7 +15,7 @@ from mcp_audit.store.rows import SessionRow
 
 Key = tuple[object, ...]
 
-_CACHED = 20_000
+_CACHED = 2000
 _LONGEST_CAPABILITIES = 2**16
 
 
