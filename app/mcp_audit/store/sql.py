@@ -18,6 +18,7 @@ _ROWS_AT_ONCE = 50
 
 # sqlite3 searches at length for an adapter of each such value, in vain. Giving it one saves a quarter of an insert.
 sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(bytes, bytes)
 sqlite3.register_adapter(type(None), {None: None}.get)
 
 
