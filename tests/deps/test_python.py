@@ -1,4 +1,5 @@
 import sys
+from string import Template
 
 import pytest
 
@@ -20,28 +21,28 @@ dev-dependencies = { dev = [{ name = "web", extra = ["fast"] }] }
 name = "worker"
 version = "1.0"
 source = { editable = "parts/worker" }
-dependencies = [{ name = "bad", version = "2.0", source = { registry = "index" } }, { name = "fork" }]
+dependencies = [{ name = "bad", version = "2.0", source = $index }, { name = "fork" }]
 
 [[package]]
 name = "web"
 version = "1.0"
-source = { registry = "index" }
-optional-dependencies = { fast = [{ name = "bad", version = "1.0", source = { registry = "index" } }] }
+source = $index
+optional-dependencies = { fast = [{ name = "bad", version = "1.0", source = $index }] }
 
 [[package]]
 name = "bad"
 version = "1.0"
-source = { registry = "index" }
+source = $index
 
 [[package]]
 name = "bad"
 version = "2.0"
-source = { registry = "index" }
+source = $index
 
 [[package]]
 name = "fork"
 version = "1.0"
-source = { git = "https://example.invalid/fork" }
+source = $repository
 """
 
 COMPILED = """\
@@ -63,6 +64,12 @@ tool==3.0
 """
 
 
+def uv_lock(url):
+    """A lock that names the test's own server, which would see any download."""
+    kinds = {"index": "registry", "repository": "git"}
+    return Template(UV_LOCK).substitute({name: f'{{ {kind} = "{url}" }}' for name, kind in kinds.items()})
+
+
 def pyproject(*needs, more=""):
     return {"pyproject.toml": f'[project]\nname = "app"\nversion = "1.0"\ndependencies = {list(needs)}\n{more}'}
 
@@ -75,14 +82,15 @@ def published(registry):
 
 
 def test_extra_that_only_development_asks_for_is_development_only(audited, project, registry):
-    report = audited(write(project, {"uv.lock": UV_LOCK} | pyproject("web", "added")))
+    report = audited(write(project, {"uv.lock": uv_lock(registry.url)} | pyproject("web", "added")))
     assert chains(report) == ["app@1.0 > web@1.0 > bad@1.0"]
     assert report["vulnerabilities"][0]["dev_only"]
     assert (set(gaps(report)), report["resolved_afresh"], registry.requests) == ({"fork@1.0", "added"}, False, [])
 
 
-def test_workspace_member_is_audited_with_the_lock_above_it(audited, project):
-    report = audited(write(project, {"uv.lock": UV_LOCK, "parts/worker/pyproject.toml": ""}) / "parts/worker")
+def test_workspace_member_is_audited_with_the_lock_above_it(audited, project, registry):
+    files = {"uv.lock": uv_lock(registry.url), "parts/worker/pyproject.toml": ""}
+    report = audited(write(project, files) / "parts/worker")
     assert (report["projects"], report["packages_audited"], chains(report)) == (["worker@1.0"], 3, [])
 
 
@@ -167,7 +175,7 @@ def test_project_of_both_ecosystems_is_audited_in_both(audited, project):
     [
         ({"uv.lock": "version = "}, "uv.lock is broken"),
         ({"uv.lock": "version = 1"}, "uv.lock is broken"),
-        ({"uv.lock": UV_LOCK.replace('\nname = "web"', '\nname = "gone"')}, "refers to web"),
+        ({"uv.lock": uv_lock("unused").replace('\nname = "web"', '\nname = "gone"')}, "refers to web"),
         ({"requirements.txt": "web==1.0\n<<<<<<< HEAD"}, "requirements.txt line 2"),
         ({"requirements.txt": "-r ../outside.txt", "../outside.txt": "web"}, "outside the project"),
         ({"requirements.txt": "-r gone.txt"}, "gone.txt is missing"),
