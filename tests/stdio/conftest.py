@@ -19,6 +19,8 @@ class Shim(subprocess.Popen):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         super().__init__(words, env={**os.environ, **env}, **pipes | more)
         self.last_id = 0
+        lines = iter(lambda: self.stdout.readline(), b"")
+        self._lines = (line for line in lines if line.endswith(b"}\n") or "SKIP_CUT_LINES" not in env)
 
     def send(self, **message):
         self.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
@@ -31,9 +33,8 @@ class Shim(subprocess.Popen):
         )
 
     def answer(self):
-        """Like a real client, it passes over a line that the shim had to end short."""
-        while not (line := self.stdout.readline()).endswith(b"}\n") or "id" not in (message := json.loads(line)):
-            assert line
+        while "id" not in (message := json.loads(next(self._lines))):
+            pass
         return message
 
     def call(self, tool, meta=None, **arguments):

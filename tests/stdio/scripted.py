@@ -1,6 +1,7 @@
 """A stdio server that starts quickly and does what each tool's name says."""
 
 import json
+import os
 import sys
 import time
 
@@ -10,7 +11,7 @@ def say(**message):
 
 
 for line in sys.stdin:
-    if not line.endswith("}\n"):  # The shim ended it short.
+    if "SKIP_CUT_LINES" in os.environ and not line.endswith("}\n"):
         continue
     request = json.loads(line)
     params = request.get("params", {})

@@ -170,7 +170,10 @@ def test_killed_shim_loses_nothing_that_the_client_saw(start, record):
 def test_traffic_that_cannot_be_recorded_is_refused_unless_told_otherwise(start, mode):
     shim = start(
         options=("--on-record-failure", mode),
-        env={"PYTHONDONTWRITEBYTECODE": "1"},  # The limit would leave a cut file in Python's cache.
+        env={
+            "PYTHONDONTWRITEBYTECODE": "1",  # The limit would leave a cut file in Python's cache.
+            "SKIP_CUT_LINES": "1",  # A withheld line that had begun is ended short, for both sides to discard.
+        },
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000,) * 2),
     )
     answers = [shim.call("large request", text="x" * 30_000), shim.call("large answer", size=30_000)]
