@@ -49,8 +49,13 @@ class Recorder:
         event_id: str | None = None,
         kind: Literal["stderr", "invalid", "http"] | None = None,
     ) -> Body:
-        """Redact a payload, then cut it to the limit. On an event loop, give a large one to a thread."""
+        """Redact a payload, then cut it to the limit. On an event loop, give a large one to a thread.
+
+        A size without data stands for a payload that is left out.
+        """
         size = len(data) if size is None else size
+        if size and not data:
+            return Body(b"", size, True, True, b"", event_id, kind)
         try:
             if size <= PAYLOAD_LIMIT:
                 kept = self.redactor.payload(data)
@@ -61,7 +66,7 @@ class Recorder:
             return Body(cut, size, kept is not head, True, self.redactor.payload(outline(data)), event_id, kind)
         except Exception as error:
             log.error("A payload could not be redacted (%s) and is left out of the record.", type(error).__name__)
-            return Body(b"", size, True, True, b"", event_id, kind)
+            return self.body(b"", size, event_id, kind)
 
     def open(self, peer: Peer, head: bytes = b"", body: Body | None = None, session: str | None = None) -> "Channel":
         """Begin an HTTP exchange with its request, or a stdio process."""

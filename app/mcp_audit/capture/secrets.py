@@ -56,7 +56,7 @@ _NUMBER = rb"[-_.0-9]*"
 _DROPPED = re.compile(rb"[-_. ]|%5f|%2d")
 # Escapes that could hide a key or a shape from a scan of the raw bytes. Go writes < and > so, and they hide nothing.
 _HIDING = rb"\\/|\\u00(?i:[24-7]|3[0-9abdf]|09)"
-_ONLY_HIDING = [0]
+_ONLY_HIDING = [0]  # It is the first of the hints.
 _BLANK = rb"(?:\s|\\+t)"
 _ANCHOR = re.compile(r"(?<!\[)\^|(?<!\\)(?:\\\\)*\$|\\[Az]")
 
@@ -121,10 +121,9 @@ class Secrets:
 
     def suspects(self, data: bytes, level: int = 0) -> bool:
         """A quick scan, repeated behind escapes that could hide something. What it lets through holds no secret."""
-        hints = self._scan(data)
         if self._anywhere or (self._patterns and any(pattern.search(data) for pattern in self._patterns)):
             return True
-        if not hints:
+        if not (hints := self._scan(data)):
             return False
         if hints != _ONLY_HIDING or level >= DEEPEST:
             return True

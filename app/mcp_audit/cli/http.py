@@ -98,14 +98,13 @@ def http(**flags: Any) -> None:
 
 
 def _announce(site: "Site", url: str) -> None:
-    from mcp_audit.capture.secrets import keys_in_path
     from mcp_audit.text import printable
 
     base = (site.guard.public_origin + site.guard.public_path).decode() or url.rstrip("/")
     for prefix, route in site.routes.all.items():
-        target = f"{route.upstream.origin}{route.upstream.path.decode()}"
-        path = prefix or (b"/" if keys_in_path(target) else route.upstream.path)
-        line = f"Recording {target}. Point clients at {base}{path.decode()}"
+        path = route.upstream.path.decode()
+        shown = prefix.decode() or (path if site.redactor.text(path) == path else "/")
+        line = f"Recording {route.upstream.origin}{path}. Point clients at {base}{shown}"
         click.echo(printable(site.redactor.text(line)), err=True)
 
 

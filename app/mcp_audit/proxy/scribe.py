@@ -18,9 +18,7 @@ def quickly(recorder: Recorder, payloads: list[Payload]) -> list[Body] | None:
     bodies, total = [], 0
     for data, size, event_id, kind in payloads:
         total += size
-        if size and not data:
-            bodies.append(_left_out((data, size, event_id, kind)))
-        elif total <= QUICK_TO_REDACT:
+        if total <= QUICK_TO_REDACT or not data:
             bodies.append(recorder.body(data, size, event_id, kind))
         elif total <= _QUICK_TO_SCAN and not recorder.redactor.suspects(data):
             bodies.append(Body(data, size, False, False, b"", event_id, kind))
@@ -30,15 +28,7 @@ def quickly(recorder: Recorder, payloads: list[Payload]) -> list[Body] | None:
 
 
 async def in_thread(recorder: Recorder, payloads: list[Payload]) -> list[Body]:
-    def redact() -> list[Body]:
-        return [recorder.body(*each) if each[0] or not each[1] else _left_out(each) for each in payloads]
-
-    return await asyncio.to_thread(redact)
-
-
-def _left_out(payload: Payload) -> Body:
-    _, size, event_id, kind = payload
-    return Body(b"", size, True, True, b"", event_id, kind)
+    return await asyncio.to_thread(lambda: [recorder.body(*payload) for payload in payloads])
 
 
 def sketch(recorder: Recorder, start: bytes, size: int) -> Body:

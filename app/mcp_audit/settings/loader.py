@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -20,12 +21,12 @@ Table = dict[str, Any]
 
 def flat_names(section: type = Settings, path: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple[str, ...], Any]]:
     """Each setting as flags and variables name it (`log_file`), with its place in the file and its type."""
-    for field in msgspec.structs.fields(section):
-        place = (*path, field.name)
-        if inner := _section_in(field.type):
+    for name, kind in _kinds(section).items():
+        place = (*path, name)
+        if inner := _section_in(kind):
             yield from flat_names(inner, place)
         else:
-            yield "_".join(place), place, field.type
+            yield "_".join(place), place, kind
 
 
 def load(**flags: Any) -> Settings:
@@ -61,6 +62,11 @@ def _default_home() -> Path:
     import platformdirs
 
     return platformdirs.user_state_path("mcp-audit", appauthor=False)
+
+
+@cache
+def _kinds(section: type) -> dict[str, Any]:
+    return {field.name: field.type for field in msgspec.structs.fields(section)}
 
 
 def _section_in(kind: Any) -> type | None:
@@ -153,7 +159,7 @@ def _convert(table: Table, source: str, folder: Path) -> Settings:
 def _spelt_out(value: Any, kind: Any, place: str) -> Any:
     """`value` with each choice in lower case. An unknown key or choice is refused with what was likely meant."""
     if (section := _section_in(kind)) and isinstance(value, dict):
-        fields = {field.name: field.type for field in msgspec.structs.fields(section)}
+        fields = _kinds(section)
         if unknown := [key for key in value if key not in fields]:
             raise AuditError(f"there is no key '{place}{unknown[0]}'. {suggestion(unknown[0], fields)}")
         return {key: _spelt_out(item, fields[key], f"{place}{key}.") for key, item in value.items()}
