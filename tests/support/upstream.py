@@ -5,6 +5,7 @@ import os
 import re
 import select
 import socket
+import ssl
 import struct
 import subprocess
 import threading
@@ -147,6 +148,21 @@ def splice(one, other):
             if not (data := source.recv(2**16)):
                 return
             (other if source is one else one).sendall(data)
+
+
+def serving_as(certificate):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    certificate.configure_cert(context)
+    return context
+
+
+def egress_script(request):
+    if request.method != "CONNECT":
+        return answer(request)
+    with socket.create_connection(("127.0.0.1", int(request.target.rpartition(":")[2]))) as onward:
+        request.head(200)
+        splice(request.sock, onward)
+    return request.close()
 
 
 class Proxy:

@@ -1,30 +1,34 @@
 import itertools
-import json
 import sys
 
 import pytest
+import trustme
 
 from mcp_audit.base.net import free_port
 from tests.support.cli import COMMAND
-from tests.support.upstream import Proxy, Scripted, answer
+from tests.support.upstream import Proxy, Scripted, answer, egress_script, serving_as
 
 _numbers = itertools.count()
 
 
 def pytest_generate_tests(metafunc):
     if "front" in metafunc.fixturenames:
-        servers = ["direct", "httpx"] + ([] if metafunc.definition.get_closest_marker("own_server") else ["uvicorn"])
+        servers = ["direct", "tunnel"] + ([] if metafunc.definition.get_closest_marker("own_server") else ["uvicorn"])
         metafunc.parametrize("front", servers, indirect=True, scope="session")
 
 
 @pytest.fixture(scope="session")
 def front(request, tmp_path_factory):
-    """One proxy for each transport and one under stock uvicorn, with several routes to one scripted server."""
-    with Scripted() as server:
+    """A proxy with several routes to one scripted server: directly, through an egress proxy, or under stock uvicorn."""
+    folder, authority, is_tunnel = tmp_path_factory.mktemp("front"), trustme.CA(), request.param == "tunnel"
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    tls = serving_as(authority.issue_cert("127.0.0.1")) if is_tunnel else None
+    with Scripted(tls=tls) as server, Scripted(egress_script) as egress:
         config = f"""
             target = "{server.url}/mcp"
             name = "scripted"
-            http2 = {json.dumps(request.param == "httpx")}
+            ca_file = '{folder}/ca.pem'
+            {f"egress_proxy = '{egress.url}'" if is_tunnel else ""}
             pass_paths = ["/oauth"]
             allow_origins = ["https://app.example"]
             allow_hosts = ["mcp.example"]
@@ -38,12 +42,13 @@ def front(request, tmp_path_factory):
             read_timeout = "200ms"
             [servers.down]
             target = "http://localhost:{free_port()}/mcp"
+            {"egress_proxy = ''" if is_tunnel else ""}
         """
         # Nothing listens there: every test shows that a target on loopback is reached directly.
         env = dict.fromkeys(("HTTP_PROXY", "http_proxy", "ALL_PROXY"), f"http://127.0.0.1:{free_port()}")
         env |= {"NO_PROXY": "", "no_proxy": ""}
         command = [sys.executable, "-m", "tests.support.under_uvicorn"] if request.param == "uvicorn" else COMMAND
-        with Proxy(tmp_path_factory.mktemp("front") / "home", config=config, env=env, command=command) as proxy:
+        with Proxy(folder / "home", config=config, env=env, command=command) as proxy:
             yield proxy, server
         assert "Traceback" not in proxy.log
 

@@ -100,27 +100,21 @@ def test_a_database_that_cannot_be_used_is_left_as_it_is(home, server, fault):
 
 def test_silence_outlasts_every_default_timeout_while_idle_sockets_expire(home, server, set_in_children):
     set_in_children("mcp_audit.relay.http.transport.IDLE_SECONDS", 0.3)
-    set_in_children("httpx._config.DEFAULT_TIMEOUT_CONFIG.read", 0.5)
     server.script = lambda request: None if request.json["id"] == "silent" else answer(request)
-    config = f"servers.direct.target = '{server.url}'\nservers.httpx = {{ target = '{server.url}', http2 = true }}"
-    with Proxy(home, "--connect-timeout", "500ms", config=config) as proxy:
-        waiting = [proxy.raw(http_request(path, call("any", "silent"))) for path in ("/direct", "/httpx")]
-        silent, started = list(eventually(lambda: len(server.requests) == 2 and server.requests)), time.monotonic()
-        for path in ("/direct", "/httpx"):
-            proxy.client.post(path, json=call("any"))
-        eventually(lambda: len(server.connections) == 2)
-        eventually(lambda: time.monotonic() > started + 0.7)  # Past the connect timeout, and httpx's own default.
-        for request in silent:
-            request.reply(result("silent"))
-        for sock in waiting:
-            with sock:
-                read_until(sock, b"done")
+    with Proxy(home, "--target", server.url, "--connect-timeout", "500ms") as proxy:
+        waiting = proxy.raw(http_request("/", call("any", "silent")))
+        [silent], started = eventually(lambda: server.requests), time.monotonic()
+        proxy.client.post("/", json=call("any"))
+        eventually(lambda: len(server.connections) == 1)
+        eventually(lambda: time.monotonic() > started + 0.7)  # Past the connect timeout.
+        silent.reply(result("silent"))
+        with waiting:
+            read_until(waiting, b"done")
 
 
-@pytest.mark.parametrize("flags", [(), ("--http2",)], ids=["direct", "httpx"])
-def test_sigterm_lets_calls_finish_ends_streams_and_indexes_all(home, server, flags):
+def test_sigterm_lets_calls_finish_ends_streams_and_indexes_all(home, server):
     server.script = lambda request: request.stream() if request.method == "GET" else None
-    proxy = Proxy(home, "--target", server.url, "--drain-timeout", "1s", *flags)
+    proxy = Proxy(home, "--target", server.url, "--drain-timeout", "1s")
     with (
         proxy.raw(http_request("/", call("finishes", 1))) as finishes,
         proxy.raw(http_request("/", call("hangs", 2))) as hangs,

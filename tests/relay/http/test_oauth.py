@@ -88,7 +88,7 @@ def world(tmp_path_factory):
         lenient = protected(False)
         config = f"""
             target = "{lenient}"
-            servers.lenient = {{ target = "{lenient}", http2 = true }}
+            servers.lenient = {{ target = "{lenient}" }}
             servers.strict.target = "{protected(True)}"
             servers.told.target = "{protected(True, f"http://127.0.0.1:{port}/told")}"
             servers.untouched = {{ target = "{lenient}", oauth_rewrite = false }}

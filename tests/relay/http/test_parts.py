@@ -110,7 +110,7 @@ def test_the_environments_proxy_is_for_other_machines(monkeypatch, host, direct)
     monkeypatch.setenv("http_proxy", "localhost:9")
     monkeypatch.setenv("no_proxy", "near.example")
     [route] = ProxyConfig(load(target=f"http://{host}")).routes.all.values()
-    assert isinstance(route.upstream.transport, DirectTransport) == direct
+    assert (route.upstream.transport.egress is None) == direct
 
 
 async def test_the_default_transport_works_in_a_plain_httpx_client():

@@ -24,12 +24,7 @@ QUESTIONS = {
     "sdk": ("get_order", {"order": 1234}, "shipped"),
     "everything": ("echo", {"message": "é語🚀"}, "é語🚀"),
 }
-CASES = [
-    (server, mode, transport)
-    for server in QUESTIONS
-    for mode in ("auto", "legacy", "sse")
-    for transport in ("direct", "httpx")
-]
+CASES = [(server, mode) for server in QUESTIONS for mode in ("auto", "legacy", "sse")]
 
 
 def is_listening(port):
@@ -62,18 +57,14 @@ def targets():
 
 @pytest.fixture(scope="module")
 def proxy(targets, tmp_path_factory):
-    config = "".join(
-        f"servers.{name}-{transport} = {{ target = '{target}', http2 = {http2} }}\n"
-        for name, target in targets.items()
-        for transport, http2 in (("direct", "false"), ("httpx", "true"))
-    )
+    config = "".join(f"servers.{name}.target = '{target}'\n" for name, target in targets.items())
     with Proxy(tmp_path_factory.mktemp("peers") / "home", config=config) as started:
         yield started
     assert "Traceback" not in started.log
 
 
-def url_of(proxy, server, mode, transport):
-    return f"{proxy.url}/{server}{'-sse' * (mode == 'sse')}-{transport}"
+def url_of(proxy, server, mode):
+    return f"{proxy.url}/{server}{'-sse' * (mode == 'sse')}"
 
 
 def assert_recorded(proxy, client, server, mode):
@@ -85,17 +76,17 @@ def assert_recorded(proxy, client, server, mode):
     assert proxy.api(f"sessions/{found['session_id']}")["protocol_version"] == era
 
 
-def python_client(proxy, name, server, mode, transport, **options):
-    url, info = url_of(proxy, server, mode, transport), Implementation(name=name, version="1")
+def python_client(proxy, name, server, mode, **options):
+    url, info = url_of(proxy, server, mode), Implementation(name=name, version="1")
     return Client(
         sse_client(url) if mode == "sse" else url, mode=mode.replace("sse", "legacy"), client_info=info, **options
     )
 
 
-@pytest.mark.parametrize(("server", "mode", "transport"), CASES)
-async def test_the_python_client_works_and_is_recorded(proxy, server, mode, transport):
-    name, (tool, arguments, expected) = f"py-{server}-{mode}-{transport}", QUESTIONS[server]
-    async with python_client(proxy, name, server, mode, transport) as client:
+@pytest.mark.parametrize(("server", "mode"), CASES)
+async def test_the_python_client_works_and_is_recorded(proxy, server, mode):
+    name, (tool, arguments, expected) = f"py-{server}-{mode}", QUESTIONS[server]
+    async with python_client(proxy, name, server, mode) as client:
         assert tool in [listed.name for listed in (await client.list_tools()).tools]
         assert expected in (await client.call_tool(tool, arguments)).content[0].text
         await client.read_resource(str((await client.list_resources()).resources[0].uri))
@@ -112,7 +103,7 @@ async def test_progress_and_elicitation_pass_and_count_as_one_call(proxy, mode):
     async def note(progress, _total, _message):
         steps.append(progress)
 
-    async with python_client(proxy, f"asked-{mode}", "sdk", mode, "direct", elicitation_callback=approve) as client:
+    async with python_client(proxy, f"asked-{mode}", "sdk", mode, elicitation_callback=approve) as client:
         await client.call_tool("build_report", {"month": "May", "steps": 1}, progress_callback=note)
         refund = await client.call_tool("refund_order", {"order": 1234})
     assert (steps, refund.content[0].text) == ([1], "Order 1234 was refunded.")
@@ -138,9 +129,9 @@ def typescript_saw(proxy):
     )
 
 
-@pytest.mark.parametrize(("server", "mode", "transport"), CASES)
-def test_the_typescript_client_works_and_is_recorded(proxy, typescript_saw, server, mode, transport):
-    name = f"ts-{server}-{mode}-{transport}"
+@pytest.mark.parametrize(("server", "mode"), CASES)
+def test_the_typescript_client_works_and_is_recorded(proxy, typescript_saw, server, mode):
+    name = f"ts-{server}-{mode}"
     assert QUESTIONS[server][2] in typescript_saw[name]["text"]
     assert_recorded(proxy, name, server, mode)
 
@@ -158,7 +149,7 @@ def test_the_conformance_suite_loses_no_check(proxy, targets, tmp_path):
     suites = [("everything", "2025-11-25"), ("sdk", "2026-07-28")]
     with ExitStack() as stack:
         for server, revision in suites:
-            for way, url in (("alone", targets[server]), ("proxied", f"{proxy.url}/{server}-direct")):
+            for way, url in (("alone", targets[server]), ("proxied", f"{proxy.url}/{server}")):
                 options = ("--url", url, "--requirements", revision, "-o", tmp_path / server / way)
                 command = node.package("conformance", "server", *options)
                 stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))

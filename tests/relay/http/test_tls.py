@@ -2,6 +2,7 @@ import signal
 import socket
 import ssl
 import threading
+from base64 import b64encode
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
@@ -14,22 +15,7 @@ import trustme
 
 from mcp_audit.base.net import free_port
 from tests.support.cli import eventually
-from tests.support.upstream import Proxy, Scripted, answer, call, result, splice
-
-
-def serving_as(certificate):
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    certificate.configure_cert(context)
-    return context
-
-
-def egress_script(request):
-    if request.method != "CONNECT":
-        return answer(request)
-    with socket.create_connection(("127.0.0.1", int(request.target.rpartition(":")[2]))) as onward:
-        request.head(200)
-        splice(request.sock, onward)
-    return request.close()
+from tests.support.upstream import Proxy, Scripted, call, egress_script, result, serving_as
 
 
 def serve_http2(listener, context):
@@ -67,6 +53,11 @@ def world(tmp_path_factory):
         )
         h2_listener, mute = (stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2))
         threading.Thread(target=serve_http2, args=(h2_listener, serving_as(local)), daemon=True).start()
+        secure_egress = stack.enter_context(Scripted(egress_script, serving_as(local)))
+        refusing = stack.enter_context(Scripted(lambda request: request.reply(b"", 407)))
+        member = egress.url.replace("//", "//me:pass%40word-456@")
+        mute_address = f"127.0.0.1:{mute.getsockname()[1]}"
+        h2_url = f"https://127.0.0.1:{h2_listener.getsockname()[1]}"
         trust = f"ca_file = '{folder}/ca.pem'"
         servers = {
             "private": f"target = '{secure.url}', {trust}",
@@ -74,24 +65,29 @@ def world(tmp_path_factory):
             "misnamed": f"target = '{misnamed.url}', {trust}",
             "mutual": f"target = '{mutual.url}', {trust}, client_cert = '{folder}/client.pem'",
             "anonymous": f"target = '{mutual.url}', {trust}",
-            "mute": f"target = 'https://127.0.0.1:{mute.getsockname()[1]}', connect_timeout = '100ms'",
+            "mute": f"target = 'https://{mute_address}', connect_timeout = '100ms'",
             "userinfo": f"target = 'http://me:pass%40word-123@127.0.0.1:{plain.port}'",
-            "tunnel": f"target = '{secure.url}/mcp', {trust}, egress_proxy = '{egress.url}'",
-            "detour": f"target = '{plain.url}/mcp', egress_proxy = '{egress.url}'",
+            "tunnel": f"target = '{secure.url}/mcp', {trust}, egress_proxy = '{member}'",
+            "detour": f"target = '{plain.url}/mcp', egress_proxy = '{member}'",
+            "nested": f"target = '{secure.url}', {trust}, egress_proxy = '{secure_egress.url}'",
+            "tunnel-untrusted": f"target = '{secure.url}', egress_proxy = '{egress.url}'",
+            "tunnel-refused": f"target = '{secure.url}', egress_proxy = '{refusing.url}'",
+            "detour-refused": f"target = '{plain.url}', egress_proxy = '{refusing.url}'",
+            "tunnel-mute": f"target = '{secure.url}', egress_proxy = '{mute_address}', connect_timeout = '100ms'",
             "blocked": f"target = '{plain.url}', egress_proxy = 'http://127.0.0.1:{free_port()}'",
-            "h2": f"target = 'https://127.0.0.1:{h2_listener.getsockname()[1]}', {trust}",
+            "h2": f"target = '{h2_url}', {trust}, egress_proxy = '{secure_egress.url}'",
         }
         config = "".join(
             f"servers.{name}-{kind} = {{ {text}, http2 = {http2} }}\n"
             for name, text in servers.items()
-            for kind, http2 in (("direct", "false"), ("httpx", "true"))
+            for kind, http2 in (("direct", "false"), ("offered", "true"))
         )
         proxy = stack.enter_context(Proxy(folder / "home", "--tls-cert", folder / "listener.pem", config=config))
         proxy.url = proxy.client.base_url = proxy.url.replace("http", "https")
         yield SimpleNamespace(proxy=proxy, egress=egress, plain=plain, secure=secure, folder=folder)
 
 
-@pytest.mark.parametrize("kind", ["direct", "httpx"])
+@pytest.mark.parametrize("kind", ["direct", "offered"])
 @pytest.mark.parametrize(
     ("name", "status", "said"),
     [
@@ -101,6 +97,11 @@ def world(tmp_path_factory):
         ("misnamed", 502, "mismatch"),
         ("anonymous", 502, "127.0.0.1"),
         ("mute", 502, "timed out"),
+        ("nested", 200, "done"),
+        ("tunnel-untrusted", 502, "For a private CA, set ca_file"),
+        ("tunnel-refused", 502, "The egress proxy would not connect to 127.0.0.1"),
+        ("detour-refused", 502, "407 Proxy Authentication Required"),
+        ("tunnel-mute", 502, "timed out"),
         ("blocked", 502, "through the egress proxy: connection refused"),
     ],
 )
@@ -112,14 +113,18 @@ def test_a_secure_target_works_or_says_why_not(world, kind, name, status, said):
 def test_an_egress_proxy_tunnels_https_and_forwards_http(world):
     for name in ("tunnel", "detour"):
         assert world.proxy.client.post(f"/{name}-direct?a=%7e", json=call("any")).content == result()
-    targets = [request.target for request in world.egress.requests]
+    targets = [request.target for request in world.egress.requests[-2:]]
     assert targets == [f"127.0.0.1:{world.secure.port}", f"{world.plain.url}/mcp?a=%7e"]
     assert world.secure.requests[-1].target == "/mcp?a=%7e"
+    credentials = [request.headers["proxy-authorization"] for request in world.egress.requests[-2:]]
+    assert credentials == ["Basic " + b64encode(b"me:pass@word-456").decode()] * 2
+    assert "proxy-authorization" not in world.secure.requests[-1].headers
+    assert not world.proxy.holds("word-456")
 
 
 def test_http2_is_spoken_where_it_is_asked_for(world):
     for _ in range(2):
-        assert world.proxy.client.post("/h2-httpx", json=call("any")).content == result(text="over h2")
+        assert world.proxy.client.post("/h2-offered", json=call("any")).content == result(text="over h2")
 
 
 def test_a_password_in_the_target_is_sent_and_never_shown(world):

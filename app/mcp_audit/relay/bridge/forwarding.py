@@ -16,7 +16,7 @@ from mcp_audit.relay.http.direct import DirectTransport
 from mcp_audit.relay.http.errors import ProxyError
 from mcp_audit.relay.http.headers import Fields
 from mcp_audit.relay.http.listener import ClientConnection
-from mcp_audit.relay.http.transport import Reply, ReplyStream, Transport, UpstreamRequest
+from mcp_audit.relay.http.transport import Origin, Reply, ReplyStream, Transport, UpstreamRequest
 
 _TOKEN: Final = b"x-mcp-audit-worker"
 _PEER: Final = b"x-mcp-audit-peer"
@@ -44,7 +44,7 @@ class Forwarder(Transport):
             (_PEER, msgspec.json.encode(request.peer).hex().encode()),
             *(field for field in request.fields if field[0] in _FORWARDED),
         ]
-        origin = ("http", "127.0.0.1", self._address.port)
+        origin = Origin("http", "127.0.0.1", self._address.port)
         reply = await self._direct.send(UpstreamRequest(request.method, origin, request.target, fields, request.body))
         if reason := dict(reply.fields).get(_ERROR):
             reply.abandon()
@@ -77,7 +77,9 @@ class ForwardingListener:
             chunks.append(await receive())
         body = b"".join(chunk.get("body", b"") for chunk in chunks)
         peer = msgspec.json.decode(bytes.fromhex(named[_PEER].decode()), type=Peer)
-        request = UpstreamRequest(scope["method"], ("", "", None), scope["raw_path"], scope["headers"], body, peer)
+        request = UpstreamRequest(
+            scope["method"], Origin("", "", None), scope["raw_path"], scope["headers"], body, peer
+        )
         try:
             reply = await self._endpoint.send(request)
         except ProxyError as error:

@@ -1,29 +1,36 @@
-"""The default transport: HTTP/1.1 straight to the server, parsed by httptools."""
+"""The transport to an HTTP server: it opens connections, and keeps the idle ones."""
 
 import asyncio
+import re
 import ssl
 from collections import defaultdict
-from typing import Any, Final
+from typing import Final
 
-import httptools
 import httpx
 
 from mcp_audit.relay.http.connection import BufferedConnection
-from mcp_audit.relay.http.headers import Fields, joined
+from mcp_audit.relay.http.egress import EgressProxy
+from mcp_audit.relay.http.http1 import Http1Connection, request_head
+from mcp_audit.relay.http.server_connection import UNREAD_LIMIT, ServerConnection, ServerReply
 from mcp_audit.relay.http.transport import IdlePool, Origin, Reply, Transport, UpstreamRequest
 
-_UNREAD_LIMIT: Final = 2**19
-_field_line = b": ".join
+_STATUS_LINE: Final = re.compile(rb"HTTP/1\.[01] (\d{3}[ -~]{0,100})")
 
 
 class DirectTransport(Transport):
     def __init__(
-        self, tls: ssl.SSLContext | None = None, connect_timeout: float = 5, read_timeout: float | None = None
+        self,
+        tls: ssl.SSLContext | None = None,
+        connect_timeout: float = 5,
+        read_timeout: float | None = None,
+        egress: EgressProxy | None = None,
     ) -> None:
+        """HTTP/2 is spoken if `tls` offers it and the server agrees."""
+        self.egress = egress
         self._tls = tls
         self._connect_timeout = connect_timeout
         self._read_timeout = read_timeout
-        self._pools = defaultdict[Origin, IdlePool[_UpstreamConnection]](IdlePool)
+        self._pools = defaultdict[Origin, IdlePool[ServerConnection]](IdlePool)
 
     async def aclose(self) -> None:
         for pool in self._pools.values():
@@ -34,147 +41,79 @@ class DirectTransport(Transport):
         while (connection := pool.take()) and connection.failure:
             pass
         connection = connection or await self._connect(request.origin)
+        forwarder = self.egress if request.origin.scheme == "http" else None
         try:
-            connection.write(request)
+            connection.write(forwarder.forwarded(request) if forwarder else request)
             while not connection.status:
                 await connection.more()
+            if forwarder and connection.status == 407:
+                raise httpx.ProxyError("407 Proxy Authentication Required")
         except BaseException:
             connection.close()
             raise
-        return _DirectReply(connection)
+        return ServerReply(connection)
 
-    async def _connect(self, origin: Origin) -> "_UpstreamConnection":
-        scheme, host, port = origin
-        tls = (self._tls or httpx.create_ssl_context()) if scheme == "https" else None
+    async def _connect(self, origin: Origin) -> ServerConnection:
+        tls = (self._tls or httpx.create_ssl_context()) if origin.scheme == "https" else None
+        hop, hop_tls = (self.egress.origin, self.egress.tls) if self.egress else (origin, tls)
         try:
             async with asyncio.timeout(self._connect_timeout):
-                _, connection = await asyncio.get_running_loop().create_connection(
-                    lambda: _UpstreamConnection(self._pools[origin], self._read_timeout),
-                    host,
-                    port or (443 if tls else 80),
-                    ssl=tls,
+                _, opening = await asyncio.get_running_loop().create_connection(
+                    _Opening, hop.host, hop.port or (443 if hop_tls else 80), ssl=hop_tls
                 )
+                if self.egress and tls:
+                    await opening.tunnel(self.egress.tunnel_request(origin), tls)
         except TimeoutError:
             raise httpx.ConnectTimeout("") from None
         except OSError as error:
             raise httpx.ConnectError(str(error)) from error
-        return connection
+        return opening.hand_over(self._pools[origin], self._read_timeout)
 
 
-class _UpstreamConnection(BufferedConnection):
-    __slots__ = (
-        *("_bodiless", "_parser", "_read_timeout", "chunks", "complete"),
-        *("failure", "fields", "idle", "on_body", "reusable", "status", "unread"),
-    )
+class _Opening(BufferedConnection):
+    """Holds a new connection, and what arrives on it, until the version of HTTP is known."""
 
-    def __init__(self, idle: "IdlePool[_UpstreamConnection]", read_timeout: float | None) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.idle = idle
-        self.status = self.unread = 0
-        self.fields: Fields = []
-        self.chunks: list[bytes] = []
-        self.on_body = self.chunks.append
-        self.complete = True
-        self.reusable = self._bodiless = False
-        self.failure: httpx.TransportError | None = None
-        self._read_timeout = read_timeout
-        self._parser: Any = httptools.HttpResponseParser(self)
-
-    def write(self, request: UpstreamRequest) -> None:
-        if self.failure:
-            raise self.failure
-        self.status, self.fields, self.complete, self._bodiless = 0, [], False, request.method == "HEAD"
-        start = b"%b %b HTTP/1.1" % (request.method.encode(), request.target)
-        self._write(b"\r\n".join((start, *map(_field_line, request.fields), b"\r\n")), request.body)
-
-    def more(self) -> asyncio.Future[None]:
-        if self.failure:
-            raise self.failure
-        waiter = self._more()
-        if self._read_timeout:
-            timer = self._loop.call_later(self._read_timeout, self._fail, httpx.ReadTimeout(""))
-            waiter.add_done_callback(lambda _: timer.cancel())
-        return waiter
-
-    def close(self) -> None:
-        self._transport.abort()
+        self._received = b""
+        self._lost: Exception | None = None
 
     def data_received(self, data: bytes) -> None:
-        self.unread += len(data)
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            return self._fail(httpx.RemoteProtocolError("its reply is not valid HTTP"))
-        if self.unread > _UNREAD_LIMIT and not self.complete:
-            if not self.status:
-                return self._fail(httpx.RemoteProtocolError("its reply's headers are too large"))
-            self._pause()
-        return self._wake()
-
-    def eof_received(self) -> None:
-        self.connection_lost(None)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self.status and not (exc or self.failure or self.complete):
-            framing = joined(self.fields, b"content-length") or joined(self.fields, b"transfer-encoding")
-            self.complete = not framing
-        failure = httpx.ReadError("")
-        failure.__cause__ = exc
-        self._fail(failure)
-        self._parser = None
-
-    def on_message_begin(self) -> None:
-        if self.complete:
-            raise httpx.RemoteProtocolError("a reply to no request")
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if not self.status:  # Trailers are dropped.
-            self.fields.append((name.lower(), value))
-
-    def on_headers_complete(self) -> None:
-        status = self._parser.get_status_code()
-        if status < 200:
-            self.fields = []
-        else:
-            self.status, self.complete, self.reusable = status, self._bodiless, False
-
-    def on_message_complete(self) -> None:
-        if self.status:
-            self.complete = True
-            unsent = self._transport.get_write_buffer_size()
-            self.reusable = self._parser.should_keep_alive() and not (unsent or self._bodiless)
-
-    def _fail(self, failure: httpx.TransportError) -> None:
-        self.failure = self.failure or failure
-        self.close()
+        self._received += data
         self._wake()
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._lost = exc or ConnectionError("it closed the connection")
+        self._wake()
 
-class _DirectReply(Reply):
-    def __init__(self, connection: _UpstreamConnection) -> None:
-        self.status_code = connection.status
-        self.fields = connection.fields
-        self.done = False
-        self._connection = connection
+    async def tunnel(self, request: UpstreamRequest, tls: ssl.SSLContext) -> None:
+        try:
+            self._write(request_head(request))
+            while b"\r\n\r\n" not in self._received and len(self._received) < UNREAD_LIMIT and not self._lost:
+                await self._more()
+            status = _STATUS_LINE.match(self._received)
+            if not (status and status[1].startswith(b"2")) or self._lost:
+                raise httpx.ProxyError(status[1].decode().strip() if status else "it sent no HTTP reply")
+            self._received = b""
+            secure = await self._loop.start_tls(self._transport, self, tls, server_hostname=request.origin.host)
+        except BaseException:
+            self._transport.abort()
+            raise
+        assert secure
+        self._transport = secure
 
-    def take(self) -> bytes:
-        connection = self._connection
-        taken = b"".join(connection.chunks)
-        connection.chunks.clear()
-        connection.unread = 0
-        if connection.complete:
-            self.done = True
-            if connection.reusable:
-                connection.idle.put(connection)
-            else:
-                connection.close()
-        return taken
+    def hand_over(self, idle: IdlePool[ServerConnection], read_timeout: float | None) -> ServerConnection:
+        if self._lost:
+            raise httpx.ConnectError(str(self._lost)) from self._lost
+        connection: ServerConnection
+        if (tls := self._transport.get_extra_info("ssl_object")) and tls.selected_alpn_protocol() == "h2":
+            from mcp_audit.relay.http.http2 import Http2Connection  # hpack's tables take a megabyte.
 
-    async def more(self) -> None:
-        connection = self._connection
-        while not (connection.chunks or connection.complete):
-            await connection.more()
-
-    def abandon(self) -> None:
-        if not self.done:
-            self._connection.close()
+            connection = Http2Connection(idle, read_timeout)
+        else:
+            connection = Http1Connection(idle, read_timeout)
+        self._transport.set_protocol(connection)
+        connection.connection_made(self._transport)
+        if self._received:
+            connection.data_received(self._received)
+        return connection

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from time import monotonic
-from typing import Final, Generic, Protocol, TypeVar
+from typing import Final, Generic, NamedTuple, Protocol, TypeVar
 
 import httpx
 from msgspec import Struct
@@ -21,8 +21,11 @@ from mcp_audit.relay.http.headers import Fields, without
 IDLE_SECONDS: Final = 4.0
 """Most servers close an idle connection after five. A request that met that close could not be sent again."""
 
-Origin = tuple[str, str, int | None]
-"""Scheme, host and port."""
+
+class Origin(NamedTuple):
+    scheme: str
+    host: str
+    port: int | None
 
 
 _LINE_BREAK: Final = re.compile(rb"[\r\n\0]")
@@ -106,7 +109,12 @@ async def _read_timeout(seconds: float | None) -> AsyncIterator[None]:
 
 
 def origin_of(url: httpx.URL) -> Origin:
-    return url.scheme, url.raw_host.decode(), url.port
+    return Origin(url.scheme, url.raw_host.decode(), url.port)
+
+
+def authority(origin: Origin) -> bytes:
+    host = f"[{origin.host}]" if ":" in origin.host else origin.host
+    return (f"{host}:{origin.port}" if origin.port else host).encode()
 
 
 class _Closable(Protocol):

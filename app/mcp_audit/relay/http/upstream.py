@@ -4,23 +4,20 @@ import os
 import re
 import socket
 import ssl
-from base64 import b64encode
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
 from urllib.parse import parse_qsl, quote, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from mcp_audit.base import net
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings
 from mcp_audit.base.settings.proxy import ServerSettings
 from mcp_audit.relay.bridge.command import ServerCommand
 from mcp_audit.relay.http.direct import DirectTransport
+from mcp_audit.relay.http.egress import EgressProxy, basic_credentials, egress_url
 from mcp_audit.relay.http.headers import HOP_BY_HOP, Fields
-from mcp_audit.relay.http.httpx_client import HttpxTransport
 from mcp_audit.relay.http.transport import Transport, origin_of
 from mcp_audit.relay.redaction.contexts import keys_in_path
 from mcp_audit.relay.redaction.known import known_secrets
@@ -52,9 +49,7 @@ class Upstream:
 
         headers = {name.lower(): value.strip() for name, value in server.headers.items()}
         if url.userinfo:
-            headers.setdefault(
-                "authorization", "Basic " + b64encode(f"{url.username}:{url.password}".encode()).decode()
-            )
+            headers.setdefault("authorization", basic_credentials(url))
         self.host = (b"host", headers.pop("host", self.address).encode())
         self.fields: Fields = [self.host, *map(_field, headers.items())]
         """Take the place of the client's fields of the same names."""
@@ -86,21 +81,24 @@ class Upstream:
         connect = server.connect_timeout or settings.connect_timeout
         read = (settings.read_timeout if server.read_timeout is None else server.read_timeout) or None
         http2 = settings.http2 if server.http2 is None else server.http2
-        proxy = _egress(self.origin, settings.egress_proxy if server.egress_proxy is None else server.egress_proxy)
+        proxy = egress_url(self.origin, settings.egress_proxy if server.egress_proxy is None else server.egress_proxy)
         self._detour = " through the egress proxy" if proxy else ""
-        secure = self.origin.scheme == "https"
-        tls = client_tls(server.ca_file or settings.ca_file, server.client_cert, server.client_key) if secure else None
-        if not (proxy or http2):
-            return DirectTransport(tls, connect, read)
-        try:
-            return HttpxTransport(tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), connect, read, proxy, http2)
-        except (ValueError, ImportError, httpx.InvalidURL):
-            raise AuditError(
-                f"The egress proxy for {self.name} cannot be used. Give one such as http://proxy:3128 as egress_proxy."
-            ) from None
+        ca_file = server.ca_file or settings.ca_file
+        tls = client_tls(ca_file, server.client_cert, server.client_key) if self.origin.scheme == "https" else None
+        if tls and http2:
+            tls.set_alpn_protocols(["h2", "http/1.1"])
+        return DirectTransport(tls, connect, read, self._egress(proxy, ca_file) if proxy else None)
+
+    def _egress(self, proxy: str, ca_file: Path | None) -> EgressProxy:
+        url = web_url(proxy, f"egress proxy for {self.name}", "http://proxy:3128")
+        if url.scheme == "http":
+            return EgressProxy(url, None)
+        tls = client_tls(ca_file)
+        tls.load_default_certs()  # A company's own proxy is signed by a CA that its machines trust.
+        return EgressProxy(url, tls)
 
 
-def web_url(text: str, setting: str) -> httpx.URL:
+def web_url(text: str, setting: str, example: str = "http://localhost:3000/mcp") -> httpx.URL:
     try:
         url = httpx.URL(text.strip())
         if url.scheme in ("http", "https") and re.fullmatch(rb"[\w.:-]+", url.raw_host) and 0 < (url.port or 1) < 2**16:
@@ -108,7 +106,7 @@ def web_url(text: str, setting: str) -> httpx.URL:
     except (httpx.InvalidURL, UnicodeError):
         pass
     shown = re.sub(r"(?<=//).*@|\?.*", "", text)
-    raise AuditError(f"The {setting}, {shown!r}, is not an HTTP URL. Give one such as http://localhost:3000/mcp.")
+    raise AuditError(f"The {setting}, {shown!r}, is not an HTTP URL. Give one such as {example}.")
 
 
 def client_tls(ca_file: Path | None, certificate: Path | None = None, key: Path | None = None) -> ssl.SSLContext:
@@ -154,14 +152,6 @@ def _secrets_of_process(server: ServerSettings, settings: Settings) -> Iterator[
     yield from filter(_SECRET_VALUE.fullmatch, server.env.values())
     for text in (*server.command, *server.env.values()):
         yield from _URL_PASSWORD.findall(text)
-
-
-def _egress(origin: httpx.URL, configured: str | None) -> str | None:
-    """An empty setting means none. The environment's proxy is never the way to loopback."""
-    if configured is None and not (net.is_loopback(origin.host) or proxy_bypass(origin.netloc.decode())):
-        proxies = getproxies()
-        configured = proxies.get(origin.scheme) or proxies.get("all")
-    return (configured if "://" in configured else f"http://{configured}") if configured else None
 
 
 def _cause(error: BaseException) -> str:
