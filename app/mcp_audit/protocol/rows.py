@@ -12,6 +12,8 @@ IDLE_GAP: Final = 30 * times.MINUTE
 """An inferred session ends after so long without traffic."""
 VERIFIED: Final = frozenset({"key", "jwt", "header", "user"})
 """The ways of establishing a caller that the caller cannot fake."""
+IMPORTED: Final = "imported"
+"""The identity of a session that came from a file. This recorder saw neither its traffic nor its caller."""
 INLINE_LIMIT: Final = 8192
 """A longer payload is stored as a blob."""
 LIST_LIMIT: Final = 1024

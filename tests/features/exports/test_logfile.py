@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,11 @@ from tests.support.traffic import Traffic, request
 from tests.support.upstream import Proxy, Scripted, call
 
 SERVER = [sys.executable, str(Path(__file__).parents[2] / "relay" / "stdio" / "scripted.py")]
+
+
+def frames_only(export):
+    """Without the members that make an export a session file."""
+    return re.sub(r'(?m)(,"session":{.*?})?(,"format":1)?(,"end":true)?}$', "}", export)
 
 
 @pytest.fixture
@@ -45,7 +51,7 @@ async def test_a_log_equals_the_export_of_its_own_launch(any_settings, log, expo
             each.call("one")
             each.stdio().from_client(request("tools/call", name="unanswered")).close()
     await follow(any_settings, traffic, log, format=format)
-    assert log.read_text() == await export(any_settings, format, "server:shop") != ""
+    assert log.read_text() == frames_only(await export(any_settings, format, "server:shop")) != ""
     assert sys.platform == "win32" or log.stat().st_mode & 0o777 == 0o600
 
 
@@ -79,7 +85,7 @@ async def test_rotation_by_size_keeps_every_line_in_order(settings, log, export)
             traffic.call("echo", text="x" * (5000 if number == 7 else 10))
     await follow(settings, traffic, log, rotate_size=Bytes(3000))
     files = [*sorted(log.parent.glob("traffic.jsonl.*")), log]
-    assert "".join(file.read_text() for file in files) == await export(settings, "jsonl")
+    assert "".join(file.read_text() for file in files) == frames_only(await export(settings, "jsonl"))
     assert [len(read(file)) for file in files if file.stat().st_size > 3000] == [1]
 
 

@@ -1,7 +1,8 @@
 """The table of formats. A new format is one row here, and one module of the same name in this folder.
 
 A format of calls has a function `write(record, query, tally)`. A format of frames has `line(frame)`, which gives
-nothing for a frame that the format leaves out. A module is imported only when its format is written.
+nothing for a frame that the format leaves out, and may have a `write` that also takes `by_frame`.
+A module is imported only when its format is written.
 """
 
 from __future__ import annotations
@@ -72,11 +73,13 @@ def write(
     It holds whole calls. With `by_frame`, a format of frames holds only those that match the filter themselves.
     """
     chosen, wanted, tally = find_format(format), record.filter(query), tally or Tally()
-    if chosen.unit == "frames":
+    module = chosen.module()
+    if not hasattr(module, "write"):
         from mcp_audit.features.exports import lines
 
-        return lines.write(record, wanted, chosen.module().line, tally, by_frame)
-    pieces: AsyncGenerator[bytes] = chosen.module().write(record, wanted, tally)
+        return lines.write(record, wanted, module.line, tally, by_frame)
+    more = (by_frame,) if chosen.unit == "frames" else ()
+    pieces: AsyncGenerator[bytes] = module.write(record, wanted, tally, *more)
     return pieces
 
 

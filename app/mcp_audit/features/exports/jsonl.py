@@ -1,7 +1,49 @@
-"""Each frame with all that the record knows of it."""
+"""Each frame with all that the record knows of it. An export is also a session file, which other commands read."""
 
-from mcp_audit.record.store.views import Frame, json_line
+from collections.abc import AsyncGenerator
+
+from msgspec.json import encode
+
+from mcp_audit.features.exports import lines
+from mcp_audit.features.exports.formats import Tally
+from mcp_audit.filters import Filter
+from mcp_audit.protocol.session_file import FORMAT, SessionHeader
+from mcp_audit.record.store.lookups import sessions_by_id
+from mcp_audit.record.store.queries import Queries
+from mcp_audit.record.store.views import Frame, SessionDetail, json_line
 
 
 def line(frame: Frame) -> bytes:
     return json_line(frame)
+
+
+async def write(record: Queries, query: Filter, tally: Tally, by_frame: bool) -> AsyncGenerator[bytes]:
+    """Marks the first line, each session's first line and the last line, which is held back until it is known."""
+    described, last = set[str | None]([None]), b""
+    async for frames in lines.frames(record, query, by_frame):
+        if not frames:
+            continue
+        tally.done += len(frames)
+        texts = list(map(json_line, frames))
+        firsts = {frames[place].session_id: place for place in reversed(range(len(frames)))}
+        new = [name for name in firsts if name and name not in described]
+        for name, session in (await record.database.read(sessions_by_id, new) if new else {}).items():
+            texts[firsts[name]] = _with_member(texts[firsts[name]], "session", _header(session, record.scope.payloads))
+        described.update(new)
+        if not last:
+            texts[0] = _with_member(texts[0], "format", FORMAT)
+        yield b"".join([last, *texts[:-1]])
+        last = texts[-1]
+    if last:
+        yield _with_member(last, "end", True)
+
+
+def _header(session: SessionDetail, shows_payloads: bool) -> SessionHeader:
+    header = SessionHeader(session.transport, session.inferred, session.target)
+    if shows_payloads:
+        header.command, header.filter = tuple(session.command or ()) or None, session.filter
+    return header
+
+
+def _with_member(text: bytes, name: str, value: object) -> bytes:
+    return b'%b,"%b":%b}\n' % (text[:-2], name.encode(), encode(value))

@@ -1,6 +1,6 @@
 """Writes the formats that have one frame a line."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 from mcp_audit.features.exports.formats import Tally
 from mcp_audit.features.exports.payloads import MESSAGES
@@ -21,12 +21,15 @@ async def count(record: Queries, query: Filter, by_frame: bool) -> int:
     return await record.count_frames(query)
 
 
+def frames(record: Queries, query: Filter, by_frame: bool) -> AsyncIterator[list[Frame]]:
+    return whole_calls.all_frames(record, query) if _picks_calls(query, by_frame) else record.all_frames(query)
+
+
 async def write(
     record: Queries, query: Filter, line: Callable[[Frame], bytes], tally: Tally, by_frame: bool
 ) -> AsyncGenerator[bytes]:
-    batches = whole_calls.all_frames(record, query) if _picks_calls(query, by_frame) else record.all_frames(query)
-    async for frames in batches:
-        tally.done += len(frames)
-        lines = [line(frame) for frame in frames]
-        tally.incomplete += sum(frame.kind in MESSAGES and not text for frame, text in zip(frames, lines, strict=True))
+    async for batch in frames(record, query, by_frame):
+        tally.done += len(batch)
+        lines = [line(frame) for frame in batch]
+        tally.incomplete += sum(frame.kind in MESSAGES and not text for frame, text in zip(batch, lines, strict=True))
         yield b"".join(lines)

@@ -88,6 +88,8 @@ def named_endpoint(settings: Settings, session: SessionDetail, target: str, loca
 def recorded_endpoint(settings: Settings, session: SessionDetail, head: str, overrides: Overrides) -> HttpDestination:
     """`head` is that of a request which reached the server: a client may have added to its path and query."""
     if not session.target:
+        if session.imported:
+            raise AuditError("The file does not say where the server is. Name it with --target, or give -- COMMAND.")
         raise AuditError(f"The requests of {session.id} reached no server. Name one with --target.")
     if MARKER.search(session.target.partition("//")[2].partition("/")[0]):  # A supplied secret must not pick the host.
         raise AuditError(f"The host of {session.id} was redacted. Name the server with --target.")
@@ -101,6 +103,20 @@ def recorded_endpoint(settings: Settings, session: SessionDetail, head: str, ove
     return HttpDestination(
         session.server, server, path, fill(query, "A part of the URL"), session.transport == "sse", True
     )
+
+
+def imported_endpoint(settings: Settings, endpoint: HttpDestination, options: Options, local: bool) -> HttpDestination:
+    """Anyone may have written a file, so the user's credentials go only to a URL that the user has named."""
+    if _configured(settings, endpoint.name, endpoint.server.target):  # But not to a path or query of the file's choice.
+        return replace(endpoint, path=urlsplit(endpoint.server.target.strip()).path or "/", query="", is_original=False)
+    if not local:
+        raise AuditError("The API does not use the URL of an imported session. Pick a configured server.")
+    if options.headers or options.secrets:
+        raise AuditError(
+            "Nothing was sent: only the file names this server, so it gets no --header or --secret. "
+            "If you trust it, give its URL with --target."
+        )
+    return replace(endpoint, server=ServerSettings(endpoint.server.target))
 
 
 def with_headers(endpoint: HttpDestination, options: Options, local: bool) -> HttpDestination:

@@ -103,6 +103,7 @@ class _Planner:
             self._carry_headers(destination, [*calls, *filter(None, [handshake])])
         self._overrides.refuse_unused()
         shown = self._plan(destination, calls, handshake, roots)
+        shown.command_from_file = self._session.imported and isinstance(destination, Process) and not command
         return Ready(shown, self._options, self._local, destination, handshake, calls, roots, self._overrides.values)
 
     def _check_options(self, command: Sequence[str]) -> None:
@@ -145,7 +146,7 @@ class _Planner:
         settings, session, options = self._record.settings, self._session, self._options
         if options.target:
             endpoint = destinations.named_endpoint(settings, session, options.target, self._local)
-        elif command or session.transport == "stdio":
+        elif command or session.transport == "stdio" or (session.command and session.imported):
             return self._process(command)
         elif session.command:
             server = settings.servers.get(session.server)
@@ -158,6 +159,8 @@ class _Planner:
             endpoint = destinations.bridged(session.server, server)
         else:
             endpoint = destinations.recorded_endpoint(settings, session, await self._head(chosen), self._overrides)
+            if session.imported:
+                endpoint = destinations.imported_endpoint(settings, endpoint, options, self._local)
         return destinations.with_headers(endpoint, options, self._local)
 
     def _process(self, command: Sequence[str]) -> Process:

@@ -58,7 +58,8 @@ def _outcome(outcome: Outcome) -> Iterator[Line]:
     verdict = (
         f"{differing} of {count(total, 'call')} differed" if differing else f"No difference in {count(total, 'call')}"
     )
-    yield f"{verdict}. The replay is session {outcome.session_id}.", "red" if differing else "green"
+    kept = f" The replay is session {outcome.session_id}." if outcome.session_id else ""
+    yield f"{verdict}.{kept}", "red" if differing else "green"
 
 
 def _diff(diff: SessionDiff) -> Iterator[Line]:

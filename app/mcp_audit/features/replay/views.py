@@ -56,6 +56,8 @@ class Plan(Struct):
     missing: list[Missing]
     digest: str
     """Changes if the session gains calls."""
+    command_from_file: bool = False
+    """A file chose the command. It runs only after a yes that was typed for it."""
 
 
 class Side(Struct):

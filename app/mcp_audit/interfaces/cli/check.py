@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 from mcp_audit.base.errors import AuditError, suggestion
-from mcp_audit.interfaces.cli.options import TAKES_FILTER, filter_argument, json_option, with_settings
+from mcp_audit.interfaces.cli.options import TAKES_FILTER, json_option, with_settings
 from mcp_audit.interfaces.cli.output import moment, on_record, print_fields, print_json, print_table, write_report
+from mcp_audit.interfaces.cli.sources import files_and_filter_argument, record_of
 
 if TYPE_CHECKING:
     from mcp_audit.base.settings import Settings
@@ -43,7 +44,7 @@ def _tools(option: str, values: tuple[str, ...]) -> list[str]:
 
 
 @click.command(context_settings=TAKES_FILTER)
-@filter_argument
+@files_and_filter_argument
 @click.option(
     "--fail-on",
     metavar="LIST",
@@ -66,6 +67,7 @@ def _tools(option: str, values: tuple[str, ...]) -> list[str]:
 def check(
     settings: "Settings",
     query: str,
+    files: list[str],
     fail_on: tuple[str, ...],
     max_duration: str | None,
     expect_tool: tuple[str, ...],
@@ -74,7 +76,10 @@ def check(
     form: str | None,
     output: Path | None,
 ) -> None:
-    """Exit 1 if the calls that FILTER picks show errors, violations or drift, or if it picks none."""
+    """Exit 1 if the calls that FILTER picks show errors, violations or drift, or if it picks none.
+
+    With a FILE, or - for standard input, it checks that session file in place of the record.
+    """
     from mcp_audit.base import times
     from mcp_audit.features.checks import gates, reports
 
@@ -87,7 +92,8 @@ def check(
         baseline=baseline_path,
         needs_tool_lists="drift" in map(str.lower, _words("--fail-on", fail_on)),
     )
-    report = on_record(settings, lambda record: gates.check(record, query, options), gate=True)
+    with record_of(settings, files) as source:
+        report = on_record(source, lambda record: gates.check(record, query, options), gate=True)
     if write_report(output, reports.FORMATS[form or _format_for(output)](report)):
         click.echo(reports.text(report), nl=False)
     raise SystemExit(0 if report.passed else 1)

@@ -74,10 +74,10 @@ class FilterGroup(click.Group):
         return name, command, rest
 
 
-def _joined(_context: click.Context, _parameter: click.Parameter, words: tuple[str, ...]) -> str:
+def joined_filter(_context: click.Context, _parameter: click.Parameter, words: tuple[str, ...]) -> str:
     if unknown := [word for word in words if word.startswith("--")]:
         raise click.NoSuchOption(unknown[0])
     return " ".join(map(str.strip, words))
 
 
-filter_argument = click.argument("query", metavar="[FILTER]...", nargs=-1, callback=_joined)
+filter_argument = click.argument("query", metavar="[FILTER]...", nargs=-1, callback=joined_filter)

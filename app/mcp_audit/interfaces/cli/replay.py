@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mcp_audit.base.errors import AuditError
+from mcp_audit.interfaces.cli import sources
 from mcp_audit.interfaces.cli.confirm import confirm, yes_option
 from mcp_audit.interfaces.cli.options import json_option, with_settings
 from mcp_audit.interfaces.cli.output import on_record, print_json
@@ -22,7 +23,7 @@ _ignore_option = click.option(
 
 
 @click.command()
-@click.argument("some_id", metavar="ID")
+@click.argument("some_id", metavar="ID|FILE")
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
 @click.option("--target", metavar="URL|NAME", help="Send to this URL or configured server, not to the recorded one.")
 @click.option("--set", "edits", metavar="PATH=VALUE", multiple=True, help="Change an argument of the call.")
@@ -46,7 +47,10 @@ def replay(
     if command and "--" not in sys.argv:  # Else a second id would be run as a program.
         raise AuditError(f"replay takes one ID, and got {command[0]!r} too. To run a command, put -- before it.")
     options = _options(**given)
-    ready = on_record(settings, lambda record: plan(record, some_id, options, local=True, command=command))
+    settings, found_id = click.get_current_context().with_resource(sources.one_session(settings, some_id))
+    ready = on_record(settings, lambda record: plan(record, found_id, options, local=True, command=command))
+    if is_file := not sources.is_id(some_id):
+        ready.plan.id = some_id
     if dry_run and as_json:
         print_json([ready.plan])
     else:
@@ -55,11 +59,16 @@ def replay(
         raise AuditError("Nothing was sent: the record lacks what is named above.")
     if dry_run:
         return
-    confirm("Send this? Its side effects happen again.", yes)
+    if ready.plan.command_from_file:
+        _confirm_command()
+    else:
+        confirm("Send this? Its side effects happen again.", yes)
     try:
         outcome = on_record(settings, lambda record: run(record, ready), topic="access/replay")
     except KeyboardInterrupt:  # Left to click, it would exit 1, which stands for a difference.
         raise AuditError("The replay was interrupted. See what it had sent with: mcp-audit calls") from None
+    if is_file:
+        outcome.session_id = None  # It is in the temporary record only.
     if as_json:
         print_json([outcome])
     else:
@@ -86,7 +95,10 @@ def diff(settings: "Settings", before: str, after: str, ignore: tuple[str, ...],
     from mcp_audit.features import replay
 
     least = None if latency.strip().lower() == "off" else times.parse_duration(latency) / 1000
-    found = on_record(settings, lambda record: replay.diff(record, before, after, ignore, least))
+    with sources.sessions(settings, before, after) as (source, [first, second]):
+        found = on_record(source, lambda record: replay.diff(record, first, second, ignore, least))
+    if source is not settings:
+        found.before, found.after = before, after
     if as_json:
         print_json([found])
     else:
@@ -95,7 +107,7 @@ def diff(settings: "Settings", before: str, after: str, ignore: tuple[str, ...],
 
 
 @click.command()
-@click.argument("session_id", metavar="SESSION")
+@click.argument("session_id", metavar="SESSION|FILE")
 @click.option("--listen", metavar="ADDR", help="Serve HTTP here, such as 7100. [default: serve stdio]")
 @click.option("--allow-host", "allow_hosts", metavar="NAME", multiple=True, help="Also answer to this Host.")
 @click.option("--allow-origin", "allow_origins", metavar="URL", multiple=True, help="Also serve this browser Origin.")
@@ -104,13 +116,27 @@ def mock(settings: "Settings", session_id: str, listen: str | None, **allowed: t
     """Play the server's part of a recorded session to a real client."""
     from mcp_audit.features.replay.mock import http, script, stdio
 
-    played = on_record(settings, lambda record: script.read(record, session_id))
+    if session_id == "-" and not listen:
+        raise AuditError("Standard input cannot hold both the file and the client's messages. Add --listen 7100.")
+    with sources.one_session(settings, session_id) as (source, found_id):
+        played = on_record(source, lambda record: script.read(record, found_id))
+    if not sources.is_id(session_id):
+        played.session.id = session_id
     if listen:
         http.serve(settings, played, listen, announce=lambda text: click.echo(text, err=True), **allowed)
         return
     if sys.stdin.isatty():
         click.echo(f"Serving {session_id} on stdin and stdout. For HTTP, add --listen 7100.", err=True)
     stdio.serve(played)
+
+
+def _confirm_command() -> None:
+    if not sys.stdin.isatty():
+        raise AuditError(
+            "Nothing was run: --yes does not cover a command that comes from a file. "
+            "If you trust it, give it yourself after --, or run this in a terminal."
+        )
+    confirm("This command comes from a file, and can do anything that you can. Run it?", yes=False)
 
 
 def _options(

@@ -15,7 +15,11 @@ from mcp_audit.record.store.views import Call, Frame, SessionDetail
 
 
 def sessions_of(connection: Connection, found: Sequence[Call]) -> dict[str, SessionDetail]:
-    wanted = select(sessions).where(sql.among(connection, sessions.c.id, {call.session_id for call in found}))
+    return sessions_by_id(connection, {call.session_id for call in found})
+
+
+def sessions_by_id(connection: Connection, ids: Collection[str]) -> dict[str, SessionDetail]:
+    wanted = select(sessions).where(sql.among(connection, sessions.c.id, ids))
     return {row[0]: session_detail(SessionRow(*row)) for row in connection.execute(wanted)}
 
 

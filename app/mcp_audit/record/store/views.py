@@ -42,6 +42,8 @@ class Session(Struct):
     filter: str | None
     replay_of: str | None
     trace_id: str | None
+    imported: bool
+    """It came from a file."""
 
 
 class SessionDetail(Session):

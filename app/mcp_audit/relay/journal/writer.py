@@ -8,6 +8,7 @@ import itertools
 import os
 import struct
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -17,7 +18,7 @@ from filelock import FileLock
 from zlib_ng.zlib_ng import crc32
 
 from mcp_audit.base import times
-from mcp_audit.base.files import private, sync
+from mcp_audit.base.files import private, replacing, sync
 from mcp_audit.protocol.events import Event
 
 SIGNATURE: Final = b"mcp-audit journal 1\n"
@@ -67,6 +68,16 @@ def backlog_share(folder: Path, limit: int) -> float:
 
             limit = min(limit, shutil.disk_usage(folder).free)
     return total / max(limit, 1)
+
+
+def write_whole_run(folder: Path, events: Iterable[Event]) -> str:
+    """Write a run that has ended already, and give its name. It is one segment, so it appears whole or not at all."""
+    run = f"{new_launch()}-{os.urandom(4).hex()}"
+    with replacing(segment_path(folder, run, 1)) as file:
+        file.write(SIGNATURE)
+        for data in map(_encode, events):
+            file.write(PREFIX.pack(MARK, len(data), crc32(data)) + data)
+    return run
 
 
 class Journal:

@@ -1,0 +1,42 @@
+"""Puts captures into a record's journal, from where the ordinary indexer stores them."""
+
+import os
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from mcp_audit.base import times
+from mcp_audit.base.settings import Settings, state
+from mcp_audit.features.session_files.capture import Capture
+from mcp_audit.protocol.events import Body, Event, Joined, Noted, Opened, Replied
+from mcp_audit.protocol.rows import IMPORTED
+from mcp_audit.relay.journal.writer import write_whole_run
+
+
+def append(settings: Settings, captures: list[Capture], notes: list[Noted]) -> str:
+    """Gives the name of the new run. It appears whole or not at all. The captures must be redacted already."""
+    return write_whole_run(state.journal_folder(settings), _events(captures, notes))
+
+
+def note(topic: str, data: object) -> Noted:
+    payload = msgspec.json.encode(data)
+    return Noted(times.now(), 0, topic, Body(payload, len(payload)))
+
+
+def _events(captures: list[Capture], notes: list[Noted]) -> Iterator[Event]:
+    channels = 0
+    for capture in captures:
+        # A random id keeps the session apart from every other, whatever the file claims.
+        session = os.urandom(12).hex()
+        peer = replace(capture.peer, identity=IMPORTED, instance=session)
+        for event in capture.events:
+            changes: dict[str, object] = {"channel": channels + event.channel}
+            if isinstance(event, Opened | Noted):
+                changes["peer"] = peer
+            if isinstance(event, Opened | Replied | Joined | Noted) and event.session:
+                changes["session"] = session
+            yield replace(event, **changes)
+        channels += max(event.channel for event in capture.events)
+    yield from notes
+    yield note("recorder/stop", {})

@@ -1,0 +1,290 @@
+"""Reads our own `jsonl` export. Which call a message belongs to, and how the call ended, is worked out anew."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import takewhile
+from typing import Annotated, Final, Literal
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
+
+from mcp_audit.features.session_files.capture import FILE_ENDS, NAMED, Capture, FileError, microseconds
+from mcp_audit.protocol.constants import Direction, Kind, Status
+from mcp_audit.protocol.events import (
+    Body,
+    Closed,
+    Ending,
+    Event,
+    Joined,
+    Noted,
+    Opened,
+    Passed,
+    Peer,
+    Replaced,
+    Replied,
+    Verdict,
+)
+from mcp_audit.protocol.headers import header
+from mcp_audit.protocol.jsontext import UNREADABLE, replace_lone_surrogates
+from mcp_audit.protocol.messages import Part, part
+from mcp_audit.protocol.session_file import FORMAT, SessionHeader
+
+_NULL: Final = Raw(b"null")
+_MESSAGES: Final = ("req", "resp", "notif")
+_ANSWERED: Final = ("ok", "tool_error", "rpc_error")
+_ENDINGS: Final[dict[Status | None, Ending]] = {"transport_error": "broken", "cancelled": "client_left"}
+_EXPORT_AGAIN: Final = "Export the session again."
+
+
+class _Line(Struct, kw_only=True, gc=False):
+    session_id: str | None
+    at: datetime
+    direction: Direction | None
+    kind: Kind
+    payload: Raw
+    call_id: int | None = None
+    exchange_id: int | None = None
+    method: str | None = None
+    tool: str | None = None
+    status: Status | None = None
+    rpc_id: Raw = _NULL
+    redacted: bool = False
+    truncated: bool = False
+    size: Annotated[int, Meta(ge=0, le=2**40)] = 0
+    server: str | None = None
+    caller: str | None = None
+    http_status: Annotated[int, Meta(ge=0, le=999)] | None = None
+    head: str | None = None
+    format: int | None = None
+    session: SessionHeader | None = None
+    end: bool = False
+
+
+class _Frame(Struct, gc=False):
+    number: int
+    """Its line in the file."""
+    at: int
+    line: _Line
+    body: Body
+
+
+class _EventPayload(Part, frozen=True):
+    reason: str | None = None
+    command: tuple[str, ...] | None = None
+
+
+_decode = msgspec.json.Decoder(_Line).decode
+
+
+def read(source: str, lines: Iterable[tuple[int, bytes]]) -> list[Capture]:
+    """The file may be several exports, joined. Each has its own session ids."""
+    sessions = defaultdict[tuple[int, str], list[_Frame]](list)
+    first, is_open, number = 0, False, 0
+    for number, text in lines:
+        frame = _frame(source, number, text)
+        line = frame.line
+        if line.format is not None:
+            if line.format > FORMAT:
+                raise FileError(source, f"line {number}", "A newer mcp-audit wrote this file. Upgrade to read it.")
+            if is_open:
+                raise FileError(source, f"line {number}", f"The export before this line is cut short. {_EXPORT_AGAIN}")
+            first, is_open = number, True
+        if line.end and not is_open:
+            raise FileError(source, f"line {number}", f"The export that ends here lacks its start. {_EXPORT_AGAIN}")
+        is_open &= not line.end
+        if line.session_id and line.kind != "trail":
+            sessions[first, line.session_id].append(frame)
+    if is_open:
+        raise FileError(source, f"line {number}", f'The file is cut short: no line has "end":true. {_EXPORT_AGAIN}')
+    for (first, _), frames in sessions.items():
+        if not first:
+            _require_answers(source, frames)
+    return [_capture(source, frames) for frames in sessions.values() if any(each.line.direction for each in frames)]
+
+
+def _frame(source: str, number: int, text: bytes) -> _Frame:
+    try:
+        line = _decode(text)
+        if line.direction is None and line.kind in _MESSAGES:
+            raise ValueError("A message has no direction")
+        return _Frame(number, microseconds(line.at), line, _body(line))
+    except (*UNREADABLE, ValueError) as error:
+        raise FileError(source, f"line {number}", f"It is not a frame of a session file. {error}.") from None
+
+
+def _body(line: _Line) -> Body:
+    data = bytes(line.payload)
+    if data[:1] == b'"':
+        data = msgspec.json.decode(replace_lone_surrogates(data), type=str).encode()
+    elif data == b"null":
+        data = b""
+    is_erased = line.payload == _NULL and line.kind != "http"
+    if line.truncated or is_erased:
+        body = Body(data, max(line.size, len(data)), line.redacted, True, _outline(line))
+    else:
+        body = Body(data, line.size if line.redacted else len(data), line.redacted)
+    kind: Literal["stderr", "invalid", "http"] | None = None
+    if line.kind == "stderr" or line.kind == "invalid" or line.kind == "http":
+        kind = line.kind
+    return replace(body, kind=kind)
+
+
+def _outline(line: _Line) -> bytes:
+    """Stands in for a message that was cut or erased, so that it still pairs."""
+    message: dict[str, object] = {"jsonrpc": "2.0"} if line.kind == "notif" else {"jsonrpc": "2.0", "id": line.rpc_id}
+    if line.kind != "resp":
+        message |= {"method": line.method, "params": {"name": line.tool} if line.tool else {}}
+    elif line.status in ("rpc_error", "denied", "transport_error"):
+        message["error"] = {}
+    else:
+        message["result"] = {"isError": line.status == "tool_error"}
+    return msgspec.json.encode(message)
+
+
+def _require_answers(source: str, frames: list[_Frame]) -> None:
+    """Log files and the exports of 0.1.0 do not mark their end. Only a missing answer shows that one was cut."""
+    answered = {each.line.call_id for each in frames if each.line.kind != "req"}
+    for each in frames:
+        if each.line.kind == "req" and each.line.status in _ANSWERED and each.line.call_id not in answered:
+            problem = f"This request was answered, but the file lacks the answer: it is cut short. {_EXPORT_AGAIN}"
+            raise FileError(source, f"line {each.number}", problem)
+
+
+def _capture(source: str, frames: list[_Frame]) -> Capture:
+    first = frames[0].line
+    about = first.session or _guess_header(frames)
+    server = first.server or "unknown"
+    peer = Peer(server, "http", first.caller, target=about.target, command=about.command, filter=about.filter)
+    if about.transport != "stdio":
+        return Capture(source, peer, list(_HttpSession(peer, about, frames).events()))
+    # Rules about the order of messages apply only to a session that is there from its start.
+    is_whole = _event(frames, "session/start") is not None
+    peer = replace(peer, transport="stdio", filter=peer.filter or (None if is_whole else "the export's filter"))
+    return Capture(source, peer, list(_stdio_events(peer, frames)))
+
+
+def _guess_header(frames: list[_Frame]) -> SessionHeader:
+    """For log files and the exports of 0.1.0, which say nothing of a session but what its frames show."""
+    lines = [each.line for each in frames]
+    if all(line.exchange_id is None for line in lines):
+        start = _event(frames, "session/start")
+        return SessionHeader("stdio", command=_payload(start).command if start else None)
+    requests = {line.exchange_id for line in lines if line.kind == "req" and line.direction == "c2s"}
+    if any(line.http_status == 202 and line.exchange_id in requests for line in lines):
+        return SessionHeader("sse")
+    return SessionHeader("http", inferred=not any(header(line.head or "", "mcp-session-id") for line in lines))
+
+
+def _stdio_events(peer: Peer, frames: list[_Frame]) -> Iterator[Event]:
+    yield Opened(frames[0].at, 1, peer)
+    last_of_call = {each.line.call_id: each for each in frames if each.line.direction}
+    for each in frames:
+        if each.line.direction:
+            yield _passed(each, 1, each.line.direction, _verdict(each, last_of_call))
+    end = _event(frames, "session/end")
+    yield Closed(frames[-1].at, 1, "complete", _payload(end).reason if end else FILE_ENDS)
+
+
+class _HttpSession:
+    def __init__(self, peer: Peer, about: SessionHeader, frames: list[_Frame]) -> None:
+        self._peer, self._about, self._frames = peer, about, frames
+        self._session = None if about.inferred else NAMED
+        self._end = _event(frames, "session/end")
+        self._traffic = [each for each in frames if each.line.direction]
+        self._last_of_call = {each.line.call_id: each for each in self._traffic}
+        self._exchanges = defaultdict[int | None, list[_Frame]](list)
+        for each in self._traffic:
+            self._exchanges[each.line.exchange_id].append(each)
+
+    def events(self) -> Iterator[Event]:
+        """Exchanges overlap, so each event is placed by the line that it comes from."""
+        placed = list[tuple[int, Event]]()
+        call_ends = {each.line.call_id: each for each in self._frames if _is_event(each, "call/end")}
+        for channel, frames in enumerate(self._exchanges.values(), 1):
+            placed += self._exchange(channel, frames)
+            placed.append(self._closed(channel, frames, call_ends))
+        yield from (event for _, event in sorted(placed, key=lambda pair: (pair[0], isinstance(pair[1], Closed))))
+        if self._session and not self._end:
+            reason = msgspec.json.encode({"reason": FILE_ENDS})
+            yield Noted(self._frames[-1].at, 0, "session/end", Body(reason, len(reason)), self._peer, NAMED, True)
+
+    def _exchange(self, channel: int, frames: list[_Frame]) -> Iterator[tuple[int, Event]]:
+        first, request = frames[0], _first_body(frames, "c2s")
+        head = request[0].line.head if request else None
+        opened = Opened(first.at, channel, self._peer, (head or "POST /").encode(), _join(request), self._session)
+        yield first.number, opened
+        if self._is_legacy_stream(first):
+            yield first.number, Joined(first.at, channel, NAMED)
+        if reply := _first_body(frames, "s2c"):
+            start, body = reply[0], _join(reply)
+            status, verdict = start.line.http_status or 200, _verdict(start, self._last_of_call)
+            head = start.line.head or str(status)
+            bodies = [body] if body else []
+            yield start.number, Replied(start.at, channel, status, head.encode(), bodies, verdict=verdict)
+        placed = {each.number for each in request + reply}
+        for each in frames:
+            if each.number not in placed and each.line.direction:
+                yield each.number, _passed(each, channel, each.line.direction, _verdict(each, self._last_of_call))
+
+    def _closed(self, channel: int, frames: list[_Frame], call_ends: dict[int | None, _Frame]) -> tuple[int, Event]:
+        """An exchange stays open for as long as its call does, since the answer may come on a resumed stream."""
+        first, last = frames[0].line, frames[-1]
+        if self._is_legacy_stream(frames[0]):
+            end, last = self._end, self._frames[-1]
+            return last.number + 1, Closed(last.at, channel, "complete", _payload(end).reason if end else FILE_ENDS)
+        if first.call_id is None or first.direction != "c2s" or first.kind not in ("req", "http", "invalid"):
+            return last.number, Closed(last.at, channel, "complete")
+        if end := call_ends.get(first.call_id):
+            return end.number, Closed(end.at, channel, _ENDINGS.get(end.line.status, "complete"), _payload(end).reason)
+        if not any(each.line.kind == "resp" for each in frames):
+            last = max(last, self._last_of_call[first.call_id], key=lambda each: each.number)
+        is_subscription = first.method == "subscriptions/listen"
+        return last.number, Closed(last.at, channel, "client_left" if is_subscription else "complete")
+
+    def _is_legacy_stream(self, first: _Frame) -> bool:
+        return self._about.transport == "sse" and (first.line.head or "").startswith("GET ")
+
+
+def _passed(frame: _Frame, channel: int, direction: Direction, verdict: Verdict | None) -> Event:
+    if frame.line.kind == "event":
+        return Replaced(frame.at, channel, direction, frame.body, header(frame.line.head or "", "step") or "")
+    return Passed(frame.at, channel, direction, [frame.body], False, verdict)
+
+
+def _verdict(frame: _Frame, last_of_call: dict[int | None, _Frame]) -> Verdict | None:
+    """Whether the recorder refused the frame, or wrote it in the server's place."""
+    line = frame.line
+    ends_call = line.kind == "resp" and last_of_call[line.call_id] is frame
+    if (line.call_id is None or ends_call) and (line.status == "denied" or line.status == "transport_error"):
+        return line.status
+    return None
+
+
+def _first_body(exchange: list[_Frame], direction: Direction) -> list[_Frame]:
+    """The frames of a request's or reply's body. Each member of a batch has a line of its own, with the same time."""
+    frames = [each for each in exchange if each.line.direction == direction and each.line.kind != "event"]
+    if not frames or "event-stream" in (header(frames[0].line.head or "", "content-type") or ""):
+        return frames[:1]
+    batch = list(takewhile(lambda each: each.at == frames[0].at, frames))
+    return batch if all(each.line.kind in _MESSAGES and not each.body.truncated for each in batch) else frames[:1]
+
+
+def _join(members: list[_Frame]) -> Body | None:
+    if len(members) > 1:
+        data = b"[%b]" % b",".join(each.body.data for each in members)
+        return Body(data, len(data), any(each.body.redacted for each in members))
+    return next((each.body for each in members if each.body.size or each.line.kind != "http"), None)
+
+
+def _is_event(frame: _Frame, topic: str) -> bool:
+    return frame.line.kind == "event" and frame.line.method == topic
+
+
+def _event(frames: list[_Frame], topic: str) -> _Frame | None:
+    return next((each for each in frames if _is_event(each, topic)), None)
+
+
+def _payload(event: _Frame) -> _EventPayload:
+    return part(event.body.data, _EventPayload)

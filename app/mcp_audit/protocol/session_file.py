@@ -1,0 +1,17 @@
+"""What a `jsonl` export adds to its frames, so that it is complete in itself."""
+
+from typing import Final
+
+from msgspec import Struct
+
+FORMAT: Final = 1
+
+
+class SessionHeader(Struct, omit_defaults=True):
+    """Stands in a session's first line. The folder, process id and client's address are left out on purpose."""
+
+    transport: str
+    inferred: bool = False
+    target: str | None = None
+    command: tuple[str, ...] | None = None
+    filter: str | None = None
