@@ -7,7 +7,7 @@ from pathlib import Path
 from parts import Json, dashboard, graph, label, link, picker, ranking, stat
 
 CALLS, DURATIONS = "mcp_audit_calls_total", "mcp_audit_call_duration_seconds_bucket"
-FAILED = 'status!~"ok|cancelled"'
+FAILED = 'status!~"ok|cancelled|unsupported"'
 SERVERS, INSTANCES = 'server=~"$server"', 'instance=~"$instance"'
 
 # Terms of the web page's filters.
@@ -51,7 +51,7 @@ def headline(scope: str, by: str, terms: str) -> list[Json]:
     share = f"({failures} or 0 * {calls}) / ({calls} > 0)"
     return [
         stat("Calls", finish(calls), "short", every),
-        stat("Failed", finish(share), "percentunit", failed, red_from=0.2, about="Every status but ok and cancelled."),
+        stat("Failed", finish(share), "percentunit", failed, red_from=0.2, about="Every status but ok, cancelled and unsupported."),
         *(stat(f"p{rank}", finish(percentile(rank, scope, by, "$__range")), "s", slow) for rank in (50, 95, 99)),
     ]
 

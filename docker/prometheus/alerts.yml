@@ -31,7 +31,7 @@ groups:
       - alert: McpServerUnreachable
         expr: |
           sum by (server) (server_method_status:mcp_audit_calls:increase5m{status="transport_error"}) >= 2
-          unless sum by (server) (increase(mcp_audit_calls_total{status=~"ok|tool_error|rpc_error"}[1m])) > 0
+          unless sum by (server) (increase(mcp_audit_calls_total{status=~"ok|tool_error|rpc_error|unsupported"}[1m])) > 0
         for: 1m
         labels: { severity: critical }
         annotations:

@@ -5,13 +5,13 @@ from typing import Final, Literal, get_args
 Direction = Literal["c2s", "s2c"]
 Kind = Literal["req", "resp", "notif", "stderr", "invalid", "http", "event", "trail"]
 Status = Literal[
-    "pending", "ok", "tool_error", "rpc_error", "http_error", "transport_error", "cancelled", "denied", "unanswered"
+    "pending", "ok", "tool_error", "rpc_error", "http_error", "transport_error", "cancelled", "denied", "unanswered", "unsupported"
 ]
 
 DIRECTIONS: Final[tuple[Direction, ...]] = get_args(Direction)
 KINDS: Final[tuple[Kind, ...]] = get_args(Kind)
 STATUSES: Final[tuple[Status, ...]] = get_args(Status)
-FAILURES: Final = frozenset(STATUSES) - {"pending", "ok", "cancelled"}
+FAILURES: Final = frozenset(STATUSES) - {"pending", "ok", "cancelled", "unsupported"}
 OPPOSITE: Final[dict[Direction, Direction]] = {"c2s": "s2c", "s2c": "c2s"}
 
 STATELESS_VERSION: Final = "2026-07-28"

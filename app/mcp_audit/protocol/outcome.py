@@ -9,6 +9,10 @@ Outcome = tuple[Status, str | None]
 """A final status, and the error's text."""
 
 OK: Final[Outcome] = ("ok", None)
+UNSUPPORTED: Final[Outcome] = ("unsupported", None)
+_REAL_FAILURES: Final = ("-32020", "-32021", "-32603")
+"""Of `server/discover`: the errors that only a 2026-07-28 server gives, and an internal error."""
+_NOT_UNDERSTOOD: Final = (400, 404, 405, 406, 415, 422)
 _BLOCKS_READ: Final = 100
 """How many content blocks of a failed result are searched for its text."""
 
@@ -30,6 +34,16 @@ def of_task(task: Params | Result) -> Outcome | None:
     if task.status == "failed":
         return _of_error(part(task.error, Failure)) if task.error else ("tool_error", task.status_message)
     return ("cancelled", task.status_message) if task.status == "cancelled" else None
+
+
+def of_probe(result: Outcome, http_status: int | None) -> Outcome:
+    """A client learns a server's era by sending `server/discover`. An older server's refusal is no failure."""
+    status, error = result
+    if status == "rpc_error" and (error or "").partition(":")[0] not in _REAL_FAILURES:
+        refused = http_status in (None, 200, 202, *_NOT_UNDERSTOOD)
+    else:
+        refused = status == "http_error" and http_status in _NOT_UNDERSTOOD
+    return UNSUPPORTED if refused else result
 
 
 def _of_error(error: Failure) -> Outcome:

@@ -93,6 +93,7 @@ class _GateRunner:
         if name == "error":
             # With both gates, an unanswered call is listed once.
             statuses = FAILURES - {"unanswered"} if "pending" in self._options.fail_on else FAILURES
+            statuses |= {"unsupported"}  # A probe fails if the client did not fall back.
             return Gate(name, await self._calls(name, f"status:{','.join(statuses)}", NOT_RETRIED_HANDSHAKE))
         if name == "pending":
             return Gate(name, await self._calls(name, "status:pending,unanswered", MUST_BE_ANSWERED))
@@ -234,6 +235,8 @@ def _call_problem(rule: str, call: Any, count: int) -> GateProblem:
         message = f"The forbidden tool {call.tool} was called ({call.status})."
     elif call.status == "pending":
         message = f"{what} has been pending for {text.duration((times.now() - call.started_at) / 1000)}."
+    elif rule == "error" and call.status == "unsupported":
+        message = f"The server does not support {what}, and no other handshake with it succeeded."
     elif rule == "max-duration":
         message = f"{what} took {text.duration(call.duration_us / 1000)}."
     else:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_COLOURS = {"ok": "green", "pending": "yellow", "cancelled": "bright_black"}
+_COLOURS = {"ok": "green", "pending": "yellow", "cancelled": "bright_black", "unsupported": "bright_black"}
 _MAX_CELL_WIDTH = 48
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mcp_audit.interfaces.tui.app import Viewer
 
 _PREVIEW = 16_000
-_ANSWERED = ("ok", "tool_error", "rpc_error")
+_ANSWERED = ("ok", "tool_error", "rpc_error", "unsupported")
 _TONES: dict[str, Tone] = {"stderr": "warn", "invalid": "bad", "req": "key", "resp": "plain", "notif": "accent"}
 
 

@@ -16,6 +16,7 @@ from mcp_audit.protocol.rows import CallRow, FrameRow, SessionRow, Waiting
 
 _TASK_METHODS = frozenset({"tasks/get", "tasks/result", "tasks/update", "tasks/cancel"})
 _SUBSCRIPTION = "subscriptions/listen"
+_PROBE = "server/discover"
 _MOST_CANDIDATES = 16
 """How many open requests with one id are looked at to find the one that a response answers."""
 
@@ -143,6 +144,14 @@ class CallTracker:
                 self._polled(call, frame, request, message, result)
             elif result is not outcome.OK or not self._deferred(call, session, frame, request, message.result):
                 self.finish(call, frame, result)
+                if call.method == "initialize" and result is outcome.OK:
+                    self._end_ignored_probes(session, frame.at)
+
+    def _end_ignored_probes(self, session: SessionRow, at: int) -> None:
+        """Some older servers do not answer `server/discover` at all."""
+        for call in self._state.calls_in_session(session.id):
+            if call.method == _PROBE:
+                self.end_unanswered(call.id, at, outcome.UNSUPPORTED)
 
     def find_request(
         self, channel: Channel, session: SessionRow, direction: Direction, rpc_id: str | None, newest: bool = False
@@ -210,6 +219,8 @@ class CallTracker:
         return call
 
     def finish(self, call: CallRow, frame: FrameRow, result: Outcome) -> None:
+        if call.method == _PROBE:
+            result = outcome.of_probe(result, call.http_status)
         frame.call_id, call.end_frame_id = call.id, frame.id
         frame.status = call.status = result[0]
         call.error = result[1] and clean(result[1], 500)
