@@ -51,7 +51,14 @@ def headline(scope: str, by: str, terms: str) -> list[Json]:
     share = f"({failures} or 0 * {calls}) / ({calls} > 0)"
     return [
         stat("Calls", finish(calls), "short", every),
-        stat("Failed", finish(share), "percentunit", failed, red_from=0.2, about="Every status but ok, cancelled and unsupported."),
+        stat(
+            "Failed",
+            finish(share),
+            "percentunit",
+            failed,
+            red_from=0.2,
+            about="Calls that match status:error.",
+        ),
         *(stat(f"p{rank}", finish(percentile(rank, scope, by, "$__range")), "s", slow) for rank in (50, 95, 99)),
     ]
 

@@ -5,7 +5,16 @@ from typing import Final, Literal, get_args
 Direction = Literal["c2s", "s2c"]
 Kind = Literal["req", "resp", "notif", "stderr", "invalid", "http", "event", "trail"]
 Status = Literal[
-    "pending", "ok", "tool_error", "rpc_error", "http_error", "transport_error", "cancelled", "denied", "unanswered", "unsupported"
+    "pending",
+    "ok",
+    "tool_error",
+    "rpc_error",
+    "http_error",
+    "transport_error",
+    "cancelled",
+    "denied",
+    "unanswered",
+    "unsupported",
 ]
 
 DIRECTIONS: Final[tuple[Direction, ...]] = get_args(Direction)

@@ -424,3 +424,56 @@ def a_secret_beside_the_structured_content(wire):
 def a_nameless_tool_hides_no_addition(wire):
     lists(wire, {}, tool("a"))
     lists(wire, {}, tool("a"), tool("b"))
+
+
+def signed(claims):
+    """Redaction takes it for a credential."""
+    return ".".join(["eyJ" + "hbGciOiJIUzI1NiJ9", "eyJ" + "zdGVwIjoxLCJuIjoi" + claims, "c2lnbmF0dXJlLW9mLXN0YXRl"])
+
+
+def rounds(pipe, issued, *retries, arguments=None):
+    """A call that is asked for input and given the state `issued`, then a retry with each of the others."""
+    meta = stateless() | {PREFIX + "clientCapabilities": {"elicitation": {}}}
+    asked = {"a": {"method": "elicitation/create", "params": {}}}
+    pipe.from_client(call(1, arguments=arguments, _meta=meta))
+    pipe.from_server(result(1, resultType="input_required", inputRequests=asked, requestState=issued))
+    for sent in retries:
+        state = {} if sent is None else {"requestState": sent}
+        pipe.from_client(call(2, arguments=arguments, _meta=meta, inputResponses={"a": {"action": "cancel"}}, **state))
+        pipe.from_server(result(2, resultType="complete"))
+    return pipe
+
+
+@scene(*["client request-state"] * 3)
+def request_state_changed_dropped_and_invented(wire):
+    rounds(wire.stdio(), "one", "two")
+    rounds(wire.stdio(), "one", None)
+    rounds(wire.stdio(), None, "one")
+
+
+@scene("client request-state")
+def redacted_request_state_changed(wire):
+    rounds(wire.stdio(), signed("AAAA"), signed("BBBB"))
+
+
+@scene("client request-state")
+def request_state_on_a_first_request(wire):
+    wire.stdio().from_client(call(_meta=stateless(), requestState="one"))
+
+
+@scene("client request-state")
+def request_state_changed_over_http(wire):
+    modern(wire).reply(result(resultType="input_required", requestState="one"), headers=JSON)
+    modern(wire, requestState="One").reply(result(resultType="complete"), headers=JSON)
+
+
+@scene()
+def request_state_sent_back(wire):
+    rounds(wire.stdio(), "one", "one", "one")
+    rounds(wire.stdio(), None, None)
+    rounds(wire.stdio(), "", "")
+    rounds(wire.stdio(), signed("CCCC"), signed("CCCC"))
+    rounds(wire.stdio(), "[redacted:0123456789ab]", "redacted on one side only")
+    abandoned = rounds(wire.stdio(), "one")
+    rounds(rounds(abandoned, "two", "two"), None, None, arguments={"other": 1})
+    modern(wire, requestState="from before the recording").reply(result(resultType="complete"), headers=JSON)

@@ -123,7 +123,8 @@ async def test_official_sdks_raise_no_finding_in_any_era_or_on_any_transport(pro
         for tool, arguments in list(WORK[name.removesuffix("-sse")].items())[1:2]
     ]
     subprocess.run([node.node(), node.FOLDER / "proxy_client.mjs", json.dumps(jobs)], check=True, timeout=120)
-    assert {each["rule"] for each in proxy.api("findings")["items"]} == {"similar-tool-name"}, "they share tools"
+    raised = {each["rule"] for each in proxy.api("findings")["items"]}
+    assert raised == {"similar-tool-name", "deprecated-feature"}, "they share tools, and one serves HTTP+SSE"
     assert [bool(each["tools"]) for each in proxy.api("baselines")["items"]] == [True] * 3
     assert {each["protocol_version"] for each in proxy.items("sessions", "server:sdk")} == {"2025-11-25", "2026-07-28"}
     report = run("check", "-tool:connect_carrier", "-method:resources/read", "--expect-tool", "echo,refund_order")

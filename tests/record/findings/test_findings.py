@@ -57,13 +57,14 @@ def whole(tmp_path_factory):
 def test_a_scene_raises_just_its_findings(whole, name):
     # The scenes share a caller and their tools' names.
     raised = [each for each in whole if each.server == name and each.rule != "similar-tool-name"]
+    raised = [each for each in raised if each.kind != "lint"]
     assert sorted(f"{each.side} {each.rule}" for each in raised) == SCENES[name][1], raised
 
 
 def test_every_rule_has_a_scene(whole):
-    in_test_risks = {name for name, rule in RULES.items() if rule.kind == "risk"}
+    in_own_tests = {name for name, rule in RULES.items() if rule.kind in ("risk", "lint")}
     in_test_limits = {"check-failed", "session-unchecked"}
-    assert {each.rule for each in whole} - in_test_risks == RULES.keys() - in_test_risks - in_test_limits
+    assert {each.rule for each in whole} - in_own_tests == RULES.keys() - in_own_tests - in_test_limits
 
 
 async def test_findings_do_not_depend_on_batches_indexers_or_the_database(whole, any_settings, caplog):

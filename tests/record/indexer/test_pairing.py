@@ -215,3 +215,36 @@ async def test_a_trace_is_taken_from_meta_or_the_header(wire, settings):
     wire.http(call("a", _meta={"traceparent": f"00-{'a' * 32}-{'1' * 16}-01"})).reply(result())
     wire.http(call("b"), headers={"traceparent": f"00-{'b' * 32}-{'1' * 16}-01"}).reply(result())
     assert [each.trace_id for each in await record.calls(settings)] == ["a" * 32, "b" * 32]
+
+
+@pytest.mark.parametrize(
+    ("answer", "http_status", "status"),
+    [
+        (error(code=-32601), 200, "unsupported"),
+        (error(None, -32000), 400, "unsupported"),
+        (error("server-error", -32600), 400, "unsupported"),
+        (error(code=-32022), 400, "unsupported"),
+        (b"Not Found", 404, "unsupported"),
+        (None, 405, "unsupported"),
+        (error(code=-32603), 200, "rpc_error"),
+        (error(code=-32020), 400, "rpc_error"),
+        (error(code=-32001), 401, "rpc_error"),
+        (None, 401, "http_error"),
+        (b"Bad gateway", 502, "http_error"),
+    ],
+)
+async def test_a_probe_is_an_error_only_if_it_fails_for_another_cause_than_the_era(
+    wire, settings, answer, http_status, status
+):
+    wire.http(request("server/discover", _meta=stateless())).reply(*filter(None, [answer]), status=http_status)
+    assert await outcomes(settings) == [("server/discover", status)]
+    errors = int(status != "unsupported")
+    assert len(await record.calls(settings, "status:error")) == errors
+    assert [each.errors for each in await record.sessions(settings)] == [errors]
+
+
+async def test_an_ignored_probe_ends_once_initialize_is_answered(wire, settings):
+    pipe = wire.stdio().from_client(request("server/discover", 1, _meta=stateless()), request("initialize", 2))
+    assert await outcomes(settings) == [("server/discover", "pending"), ("initialize", "pending")]
+    pipe.from_server(result(2, protocolVersion="2025-11-25"))
+    assert await outcomes(settings) == [("server/discover", "unsupported"), ("initialize", "ok")]

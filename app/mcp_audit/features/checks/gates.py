@@ -25,8 +25,8 @@ from mcp_audit.record.store.sql import Condition
 
 GATES = ("error", "invalid", "protocol", "pending", *(kind for kind in KINDS if kind not in ("protocol", "unchecked")))
 """Those that `--fail-on` chooses among."""
-NOT_IN_ALL = ("risk",)
-"""The gates that `all` leaves out. `risk` judges wording, so it applies only where it is named."""
+NOT_IN_ALL = ("risk", "lint")
+"""The gates that `all` leaves out. They judge wording and style, so they apply only where they are named."""
 _RISK_RULES = [rule.name for rule in RULES.values() if rule.kind == "risk" and rule.name != NOTE]
 _LIST_KEYS = ("server", "session", "caller", "client", "since", "until")
 """The filter keys that say which tool lists count. A term about calls would match none."""
@@ -61,7 +61,9 @@ async def check(record: Queries, query: str, options: CheckOptions) -> CheckRepo
             notes, not_compared = await run.drift_caveats(set(servers))
         if "risk" in options.fail_on:
             notes.append("The risk gate knows a few patterns. It is no guarantee against prompt injection.")
-            not_compared += await run.unlisted(set(servers))
+            not_compared += await run.unlisted(set(servers), "checked for risks")
+        if "lint" in options.fail_on:
+            not_compared += await run.unlisted(set(servers), "linted")
         gates += await run.limits()
         skipped = await run.unchecked({gate.name for gate in gates})
         if problems := skipped.problems + not_compared:
@@ -101,13 +103,14 @@ class _GateRunner:
             return Gate(name, await self._frames(self._and("kind:invalid"), None, _frame_problem))
         if name == "protocol":
             return await self._with_older(await self._findings(name, self._query), self._query)
-        if name not in ("drift", "risk"):
+        if name not in ("drift", "risk", "lint"):
             return await self._findings(name, self._query)
         tools = [term for term in self._query.terms if term.key == "tool"]
         scope = Filter((*self.lists.terms, *tools))
         if name == "risk":
             return await self._with_older(await self._findings(name, scope, _RISK_RULES), self.lists)
-        return await self._findings(name, scope)
+        found = await self._findings(name, scope)
+        return await self._with_older(found, self.lists) if name == "lint" else found
 
     async def limits(self) -> list[Gate]:
         options, gates = self._options, []
@@ -137,7 +140,7 @@ class _GateRunner:
     async def unchecked(self, gates: set[str]) -> Gate:
         """What the given gates could not look at. Each looks in its own scope."""
         without_tools = Filter(tuple(term for term in self._query.terms if term.key != "tool"))
-        scopes = {"drift": self.lists, "risk": self.lists, "forbid-tool": without_tools}
+        scopes = {"drift": self.lists, "risk": self.lists, "lint": self.lists, "forbid-tool": without_tools}
         problems: list[GateProblem] = []
         more = False
         for names, scope in [(gates - scopes.keys(), self._query), *(({name}, scopes[name]) for name in scopes)]:
@@ -184,10 +187,10 @@ class _GateRunner:
                 notes.append(f"{server} got its baseline from this traffic. To compare runs, use --baseline FILE.")
         return notes, problems
 
-    async def unlisted(self, servers: set[str]) -> list[GateProblem]:
-        """The servers whose tools were called, but whose definitions the risk gate has not seen."""
+    async def unlisted(self, servers: set[str], judged: str) -> list[GateProblem]:
+        """The servers whose tools were called, but whose definitions a gate has not seen."""
         listed = {row.server for row in await self._read(distinct_listings, self.lists) if row.method == "tools/list"}
-        message = "No tool list matches, so the tools were not checked for risks. Have the client list them."
+        message = f"No tool list matches, so the tools were not {judged}. Have the client list them."
         return [
             GateProblem("no-tool-list", message, server)
             for server in sorted(servers - listed)

@@ -34,7 +34,7 @@ class Findings(TableScreen[Finding]):
     def columns(self) -> Sequence[Column[Finding]]:
         return [
             Column("LAST SEEN", lambda row: self.clock.when(row.at), drop_order=1),
-            Column("KIND", lambda row: cells.plain(row.kind, "warn" if row.kind == "drift" else "bad")),
+            Column("KIND", lambda row: cells.plain(row.kind, "warn" if row.kind in ("drift", "lint") else "bad")),
             Column("RULE", lambda row: cells.plain(row.rule, "strong"), drop_order=2),
             Column("SERVER", lambda row: cells.plain(row.server)),
             Column("AT FAULT", lambda row: cells.plain(row.side, "muted"), drop_order=3),
@@ -78,7 +78,8 @@ class FindingText(TextScreen):
         }
         blocks = [GAP, Block(printable(finding.message), "strong"), GAP, fields(about.items())]
         if finding.diff:
-            blocks += GAP, heading("From the baseline (-) to this version (+)", "key")
+            title = "From the baseline (-) to this version (+)" if finding.kind == "drift" else "Where"
+            blocks += GAP, heading(title, "key")
             blocks += map(_diff_line, finding.diff)
         if finding.kind == "drift":
             advice = (

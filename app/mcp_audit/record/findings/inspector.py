@@ -8,7 +8,7 @@ from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.record.findings.finding_writer import FindingWriter
 from mcp_audit.record.findings.history import History
 from mcp_audit.record.findings.risks.detector import RiskDetector
-from mcp_audit.record.findings.rules import envelope, risky_results, stateless, streamable
+from mcp_audit.record.findings.rules import envelope, lint, risky_results, stateless, streamable
 from mcp_audit.record.findings.rules.base import Fault
 from mcp_audit.record.findings.rules.conversation import SessionRules
 from mcp_audit.record.findings.rules.stateless import CACHEABLE
@@ -47,6 +47,8 @@ class FrameInspector:
             state.has_gaps = True
         if seen.batched and (message.params.meta.protocol_version or state.version >= STRICT_VERSION):
             self._report(seen, "batch", "A message came in a batch.")
+        if message.method in lint.DEPRECATED_METHODS:
+            self._report(seen, *lint.DEPRECATED_METHODS[message.method])
         if message.method is None:
             self._response(seen, state, message)
         elif message.id:
@@ -78,6 +80,9 @@ class FrameInspector:
         state.is_stateless = stated is not None
         if method in ("initialize", "server/discover"):
             self._lists.invalidate(state)
+            state.discovered = method == "server/discover"
+        elif (params.request_state is not None or params.raw_input_responses) and method in NAMED_METHODS:
+            self._conversation.retry(seen, state, message)
         if method == "initialize":
             self._conversation.initialize(state, params)
         elif stated is None:
@@ -111,6 +116,9 @@ class FrameInspector:
         is_stateless = seen.channel.stateless if seen.channel.http_method else state.is_stateless
         if is_stateless and (result.result_type != "complete" or method in CACHEABLE):
             self._stateless(seen, method, message)
+        if result.result_type == "input_required":
+            self._conversation.input_required(seen, state, result)
+            self._report_all(seen, lint.of_input_requests(result.input_requests or {}))
         if failed:
             state.awaits_initialized = state.awaits_initialized and method != "initialize"
         elif method == "tools/call":
@@ -126,11 +134,14 @@ class FrameInspector:
             if method == "initialize":
                 self._conversation.initialized(seen, state, result)
             self._lists.handshake(seen, state, result)
+            self._report_all(seen, lint.of_handshake(seen.session.transport, result))
         if method in risky_results.METHODS:
             self._risks.texts(seen, method, message)
 
     def _tool_result(self, seen: ParsedFrame, state: SessionState, result: Result) -> None:
         frame = seen.frame
+        if frame.size > lint.LARGEST_RESULT and frame.status and (frame.truncated or lint.is_large(result)):
+            self._report(seen, *lint.LARGE_RESULT, tool=self._calls[frame.call_id or 0].tool)
         # A frame has a status if it ends its call: a further round, a task and a late answer do not.
         if frame.status == "ok" and not (frame.truncated or result.task_id):
             call = self._calls[frame.call_id or 0]

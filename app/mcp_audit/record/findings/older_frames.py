@@ -11,7 +11,7 @@ from mcp_audit.protocol.messages import NO_ERROR, parse
 from mcp_audit.record.evidence.entries import mark
 from mcp_audit.record.findings.history import stored_payload
 from mcp_audit.record.findings.risks.evidence import risks_of
-from mcp_audit.record.findings.rules import non_finite, results, risky_results
+from mcp_audit.record.findings.rules import lint, non_finite, results, risky_results
 from mcp_audit.record.findings.rules.base import UncheckedError
 from mcp_audit.record.findings.tools.pages import PageCache, ToolFault
 from mcp_audit.record.store.database import Database
@@ -51,13 +51,13 @@ def is_unfinished_list() -> Condition:
 
 
 async def violations(database: Database, query: Filter, kind: str, most: int) -> Occurrences:
-    """`kind` is `protocol` or `risk`."""
+    """`kind` is `protocol`, `risk` or `lint`."""
     found: Occurrences = {}
     if last_older := await database.read(mark, _LAST_OLDER_FRAME):
         wanted = and_(frames.c.id <= last_older, frames.c.kind != "event", ~frames.c.truncated)
         if kind == "risk":
             wanted &= and_(frames.c.kind == "resp", frames.c.method.in_(risky_results.METHODS))
-        faults = _risks if kind == "risk" else _faults
+        faults = {"protocol": _faults, "risk": _risks, "lint": _lint}[kind]
         selection = await Selection.of_frames(database, query, wanted)
         columns = frames.c["id", "kind", "direction", "method", "call_id", "session_id", "payload", "blob_id"]
         async for window in selection.windows():
@@ -90,6 +90,16 @@ def _risks(frame: Any, data: bytes, _pages: PageCache) -> Iterator[ToolFault]:
         yield from ((risk.rule, risk.tool, risk.message) for risk in risks_of(frame.method, data))
     except UncheckedError as limit:
         yield "check-failed", None, str(limit)
+
+
+def _lint(frame: Any, data: bytes, pages: PageCache) -> Iterator[ToolFault]:
+    if frame.kind != "resp":
+        if fault := lint.DEPRECATED_METHODS.get(frame.method):
+            yield fault[0], None, fault[1]
+    elif frame.method == "tools/list" and (message := parse(data)):
+        yield from pages.read(message, data, frame.id, frame.blob_id).lint
+    elif frame.method == "tools/call" and (message := parse(data)) and lint.is_large(message.result):
+        yield lint.LARGE_RESULT[0], None, lint.LARGE_RESULT[1]
 
 
 def _faults(frame: Any, data: bytes, pages: PageCache) -> Iterator[ToolFault]:

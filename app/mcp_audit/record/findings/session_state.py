@@ -51,6 +51,17 @@ class Progress(Struct, array_like=True):
     last: float | None = None
 
 
+class Round(Struct, array_like=True, frozen=True):
+    """An answer of `input_required`, or the retry that follows it."""
+
+    request: str
+    """A digest of the method, name and arguments."""
+    state: str | None
+    """A digest of the `requestState` as it is stored."""
+    markers: int = 0
+    """How many redaction markers that holds."""
+
+
 class SessionState(Struct, array_like=True):
     from_start: bool = False
     """The record holds the session from its first frame on."""
@@ -80,3 +91,7 @@ class SessionState(Struct, array_like=True):
     """The frame and tool of a result that came before any list. The Python SDK calls first and lists afterwards."""
     listed_bytes: int = 0
     """Of the pages since the latest first page."""
+    discovered: bool = False
+    """The client sent `server/discover`, as it does when it starts."""
+    open_rounds: list[Round] = []
+    retried_rounds: list[Round] = []

@@ -32,7 +32,7 @@ class Finding(Struct):
     diff: list[str]
     """For drift: each path that changed, then its old value after `- ` and its new one after `+ `.
 
-    For a risk: where the evidence stands, then its text after `+ `.
+    For a risk: where the evidence stands, then its text after `+ `. For lint: the places in the definition.
     """
 
 

@@ -110,7 +110,8 @@ def _new_findings(connection: Connection, query: Select[Any], topic: Topic) -> I
         .join(findings, findings.c.id == occurrences.c.finding_id)
         .add_columns(findings.c.id.label("finding_id"), findings.c.message.label("reason"))
         .add_columns(*findings.c["kind", "server", "tool", "rule"])
-        .where(findings.c.kind == "drift" if topic == "drift" else findings.c.kind != "drift", ~seen_before)
+        .where(findings.c.kind == "drift" if topic == "drift" else findings.c.kind.not_in(("drift", "lint")))
+        .where(~seen_before)
         .order_by(findings.c.id)
     )
     for row in _rows(connection, query):

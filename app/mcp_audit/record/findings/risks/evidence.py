@@ -1,4 +1,4 @@
-"""The evidence for a risk finding. It is read from the frame on request, so it goes when the payload is erased."""
+"""The evidence for a risk or lint finding. It is read from the frame on request, so it goes when the payload is erased."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -9,16 +9,17 @@ from sqlalchemy import Connection, select
 from mcp_audit.protocol.messages import parse
 from mcp_audit.record.findings.history import stored_payload
 from mcp_audit.record.findings.risks.detector import content
-from mcp_audit.record.findings.rules import across_servers, risky_results
+from mcp_audit.record.findings.rules import across_servers, lint, risky_results
 from mcp_audit.record.findings.rules.base import UncheckedError
 from mcp_audit.record.findings.rules.risky_results import Risk
 from mcp_audit.record.findings.tools.drift import BaselineTable
+from mcp_audit.record.findings.tools.pages import PageCache, ToolFault
 from mcp_audit.record.findings.views import Finding
 from mcp_audit.record.store.schema import frames
 
 
 def add_evidence(connection: Connection, found: Iterable[Finding], may_name: Callable[[str], bool]) -> None:
-    """Fill the `diff` of each risk finding. `may_name` tells which other servers the reader may learn of."""
+    """Fill the `diff` of each risk and lint finding. `may_name` tells which other servers the reader may learn of."""
 
     @cache
     def risks_in(frame_id: int) -> list[Risk]:
@@ -35,7 +36,15 @@ def add_evidence(connection: Connection, found: Iterable[Finding], may_name: Cal
                 by_skeleton.setdefault(across_servers.skeleton(tool), []).append((server, tool))
         return by_skeleton
 
+    @cache
+    def advice_in(frame_id: int) -> dict[ToolFault, list[str]]:
+        data = stored_payload(connection, frame_id)
+        return PageCache().read(message, data, frame_id).advice if (message := parse(data)) else {}
+
     for finding in found:
+        if finding.rule in lint.OF_DEFINITIONS and finding.frame_id:
+            message = finding.message.removeprefix(f"Tool {finding.tool}: ")
+            finding.diff = advice_in(finding.frame_id).get((finding.rule, finding.tool, message), [])
         if finding.kind != "risk" or finding.frame_id is None:
             continue
         if finding.rule == across_servers.NOTE:

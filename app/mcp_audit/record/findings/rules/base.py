@@ -51,6 +51,7 @@ PROTOCOL: Final = {
     "result-type": "A 2026-07-28 result has a resultType.",
     "cache-fields": "A cacheable 2026-07-28 result has ttlMs and cacheScope.",
     "input-required": "input_required answers only the three methods that allow it, and says what is required.",
+    "request-state": "A retry carries the requestState that the server issued, and no other.",
     "server-request": "A 2026-07-28 server sends no requests.",
     "unrequested-log": "A 2026-07-28 server logs only for a request that sets a log level.",
     "retired-code": "A 2026-07-28 server uses no retired or reserved error code.",

@@ -7,6 +7,7 @@ from mcp_audit.protocol.pairing.batch import ParsedFrame
 from mcp_audit.protocol.pairing.names import clean, clean_id
 from mcp_audit.record.findings.finding_writer import RECEIVER, FindingWriter
 from mcp_audit.record.findings.history import History
+from mcp_audit.record.findings.rules import request_state
 from mcp_audit.record.findings.rules.envelope import keys_among
 from mcp_audit.record.findings.rules.stateless import CLIENT_FEATURES
 from mcp_audit.record.findings.rules.streamable import STRICT_VERSION
@@ -95,6 +96,19 @@ class SessionRules:
             state.cancelled = []
             self._report_limit(seen, state, "were cancelled")
 
+    def input_required(self, seen: ParsedFrame, state: SessionState, result: Result) -> None:
+        if seen.frame.truncated or not (request := self._history.request(seen.frame)):
+            state.has_gaps = True
+            return
+        state.open_rounds.append(request_state.round_of(request, result.request_state))
+        if len(state.open_rounds) > MOST_OPEN:
+            state.open_rounds = []
+            self._report_limit(seen, state, "await input")
+
+    def retry(self, seen: ParsedFrame, state: SessionState, message: Message) -> None:
+        if fault := request_state.fault(state, message):
+            self._report_if_certain(seen, state, "request-state", fault)
+
     def asks_progress(self, seen: ParsedFrame, state: SessionState, token: Raw) -> None:
         state.progress[seen.frame.call_id or 0] = Progress(seen.frame.direction or "", clean_id(token))
         if len(state.progress) > MOST_OPEN:
@@ -116,7 +130,7 @@ class SessionRules:
 
     def _report_limit(self, seen: ParsedFrame, state: SessionState, what: str) -> None:
         if not state.has_gaps:
-            message = f"More than {MOST_OPEN:,} requests {what}, so stray answers and progress go unnoticed."
+            message = f"More than {MOST_OPEN:,} requests {what}, so faults that depend on them go unnoticed."
             self._report(seen, "session-unchecked", message)
         state.has_gaps = True
 

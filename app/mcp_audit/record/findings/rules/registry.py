@@ -6,7 +6,7 @@ from typing import Final
 from msgspec import Struct
 
 from mcp_audit.protocol.pairing.batch import ParsedFrame
-from mcp_audit.record.findings.rules import across_servers, non_finite, results, risky_text
+from mcp_audit.record.findings.rules import across_servers, lint, non_finite, results, risky_text
 from mcp_audit.record.findings.rules import base as rules
 from mcp_audit.record.findings.rules.base import Fault, Rule
 from mcp_audit.record.findings.session_state import SessionState
@@ -33,6 +33,7 @@ RULES: Final = {
         *(rule for check in CHECKS for rule in check.rules),
         *risky_text.RULES,
         *across_servers.RULES,
+        *lint.RULES,
         *rules.of_kind("unchecked", rules.UNCHECKED),
     )
 }

@@ -8,11 +8,13 @@ from mcp_audit.protocol.pairing.names import digest
 from mcp_audit.record.findings import limits
 from mcp_audit.record.findings.finding_writer import FindingWriter
 from mcp_audit.record.findings.history import History
+from mcp_audit.record.findings.rules import lint
 from mcp_audit.record.findings.rules.base import UncheckedError
 from mcp_audit.record.findings.rules.envelope import keys_among
 from mcp_audit.record.findings.session_state import SessionState
 from mcp_audit.record.findings.tools import pages
 from mcp_audit.record.findings.tools.drift import DriftDetector, ToolListing
+from mcp_audit.record.findings.tools.lint import DUPLICATE
 from mcp_audit.record.findings.tools.output_schemas import OutputSchemas
 from mcp_audit.record.findings.tools.pages import PageCache, ToolPage
 
@@ -58,7 +60,7 @@ class ToolListTracker:
         except UncheckedError as limit:
             self._writer.report(seen, "list-unchecked", str(limit))
         self._drift.compare(listing)
-        for rule, tool, fault in page.faults(revision >= STATELESS_VERSION):
+        for rule, tool, fault in (*page.faults(revision >= STATELESS_VERSION), *page.lint):
             self._writer.report(seen, rule, fault, tool=tool)
         self._validate_earlier_result(seen, state, page)
 
@@ -86,6 +88,8 @@ class ToolListTracker:
             raise UncheckedError(
                 f"A list has more than {limits.MOST_PAGES:,} pages or {limits.LARGEST_LIST >> 20} MiB."
             )
+        if state.listed_bytes > lint.LARGEST_LIST >= state.listed_bytes - frame.size:
+            self._writer.report(listing.seen, *lint.LARGE_LIST)
         state.pages = chain = [*earlier, frame.id]
         listing.page_number = len(chain) if page.whole or page.definitions else None
         # A cursor that does not advance ends the list once it brings no other tools.
@@ -99,6 +103,8 @@ class ToolListTracker:
         for frame_id in chain:
             if not (each := self._page(frame_id)) or not each.whole:
                 return
+            for name in () if stuck else sorted(names & each.definitions.keys()):
+                self._writer.report(listing.seen, DUPLICATE.rule, DUPLICATE.message, tool=name)
             names.update(each.definitions)
             digests.append(each.digest)
             if len(names) > limits.MOST_TOOLS:

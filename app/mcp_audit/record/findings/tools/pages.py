@@ -1,5 +1,6 @@
 """One answer to `tools/list`, read once however often it is repeated."""
 
+import json
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -16,6 +17,7 @@ from mcp_audit.record.findings.rules import header_annotations
 from mcp_audit.record.findings.rules.base import UncheckedError
 from mcp_audit.record.findings.rules.result_types import StatelessTool, Tool
 from mcp_audit.record.findings.rules.results import type_fault
+from mcp_audit.record.findings.tools import lint
 from mcp_audit.relay.policy.definitions import INSTRUCTIONS, REDACTED, Definition, define
 
 ToolFault = tuple[str, str | None, str]
@@ -23,6 +25,7 @@ ToolFault = tuple[str, str | None, str]
 
 _STRING_OR_NON_FINITE = re.compile(STRING + rb"|(NaN|-?Infinity)")
 _MOST_FAULTS = 200
+_MOST_PLACES = 20
 _CACHED_BYTES = 32 * 2**20
 _DECODE_TOOL = {False: msgspec.json.Decoder(Tool).decode, True: msgspec.json.Decoder(StatelessTool).decode}
 
@@ -34,6 +37,7 @@ class ToolPage:
         """False if an entry cannot be read, so that a tool may only seem to be missing."""
         self.unchecked: str | None = None
         """The limit that kept it from being read."""
+        self._duplicates: set[str] = set()
         self._entry_faults: set[str] = set()
         self._type_faults: dict[tuple[str, bool], str] = {}
         """By tool, and by whether the revision is the stateless one."""
@@ -56,6 +60,24 @@ class ToolPage:
         """The text of each output schema."""
         schemas = {name: (each.fields or {}).get("outputSchema") for name, each in self.definitions.items()}
         return {name: _finite(text) for name, text in schemas.items() if text and REDACTED not in text}
+
+    @cached_property
+    def advice(self) -> dict[ToolFault, list[str]]:
+        """The lint findings, each with the places in the definition that cause it."""
+        found: dict[ToolFault, list[str]] = {}
+        for key, definition in self.definitions.items():
+            for rule, message, place in [lint.DUPLICATE] * (key in self._duplicates) + _advice_for(definition):
+                places = found.setdefault((rule, key, message), [])
+                if place and len(places) < _MOST_PLACES and place not in places:
+                    places.append(place)
+        return found
+
+    @cached_property
+    def lint(self) -> list[ToolFault]:
+        """The first of the lint findings, and one for each rule that only later tools break."""
+        first = list(islice(self.advice, _MOST_FAULTS))
+        rules = {rule for rule, _, _ in first}
+        return first + list({each[0]: each for each in self.advice if each[0] not in rules}.values())
 
     def faults(self, stateless: bool) -> list[ToolFault]:
         if stateless not in self._faults:
@@ -89,6 +111,8 @@ class ToolPage:
         if len(definition.digests) > limits.MOST_FIELDS:
             raise UncheckedError(f"A tool has more than {limits.MOST_FIELDS} fields.")
         key = tool_key(name)
+        if key in self.definitions:
+            self._duplicates.add(key)
         # A second tool of one name must not hide behind the first, nor hide it.
         if (duplicate := self.definitions.get(key)) and duplicate != definition:
             first, definition = sorted((duplicate, definition), key=lambda each: digest(each.digests))
@@ -106,6 +130,16 @@ class ToolPage:
         self.whole = False
         if not bytes(raw).startswith(b'"[redacted:'):
             self._entry_faults.add(message)
+
+
+def _advice_for(definition: Definition) -> list[lint.Advice]:
+    texts = definition.fields or {}
+    try:
+        fields = json.loads(definition.text or "{}")
+    except (ValueError, RecursionError):
+        return []  # `tool-definition` or `check-failed` reports it.
+    size = sum(len(texts.get(name, "").encode(errors="replace")) for name in ("description", "inputSchema"))
+    return list(lint.advice_for(fields, size))
 
 
 def _quote_non_finite(data: bytes) -> bytes:

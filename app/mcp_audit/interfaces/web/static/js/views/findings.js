@@ -59,7 +59,7 @@ function entry(finding) {
   const isOpenDrift = finding.kind === "drift" && !finding.accepted && !finding.dismissed;
   const isOpenRisk = finding.kind === "risk" && !finding.dismissed;
   const summary = [
-    finding.rule === "similar-tool-name" ? badge("note") : badge(finding.kind, finding.kind === "drift" ? "warn" : "bad"),
+    finding.rule === "similar-tool-name" ? badge("note") : badge(finding.kind, ["drift", "lint"].includes(finding.kind) ? "warn" : "bad"),
     h("b.grow", clip(finding.message, 500)),
     finding.accepted && badge("accepted", "good"),
     finding.dismissed && badge("dismissed", "warn"),
