@@ -1,4 +1,4 @@
-"""The evidence for a risk or lint finding. It is read from the frame on request, so it goes when the payload is erased."""
+"""The evidence for a risk or lint finding. It is read from the frame on request, so erasure removes it."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
