@@ -174,6 +174,8 @@ async def test_rollups_give_the_same_counts_as_the_calls_and_nearly_the_same_per
         "status:error server:a",
         "since:20h",
         "since:7d",
+        "client:desk-1",
+        "since:7d -client:desk-1 status:ok",
     ):
         query = record.filter(text)
         exact, steps = await record.stats(query), await record.timeline(query)

@@ -24,21 +24,22 @@ class TotalsStage:
         self.reset()
 
     def reset(self) -> None:
-        self._rollups: rollups.Totals = {}
         self._names: set[tuple[str, str]] = set()
         self._tools: defaultdict[str, dict[str, int | None]] | None = None
         self._lists: set[tuple[str, int | None]] = set()
 
     def apply(self, connection: Connection, batch: Batch) -> None:
-        groups = rollups.group(batch.finished)
+        before = rollups.stored_clients(connection, {call.session_id for call in batch.finished}.union(batch.sessions))
+        clients = before | {session.id: session.client for session in batch.sessions.values()}
+        rollups.change_clients(connection, before, clients)
+        groups = rollups.group(batch.finished, clients)
         self._learn_tools(connection, batch, groups)
         self._learn_names(connection, batch)
         self._count_frames(batch)
         for series in groups:
             self._count_calls(batch, series)
         counters.add(connection, batch.node_id, batch.counts)
-        written = rollups.add(connection, groups, known=self._rollups)
-        self._rollups = self._rollups | written if len(self._rollups) < 5000 else written
+        rollups.add(connection, groups)
 
     def _learn_names(self, connection: Connection, batch: Batch) -> None:
         calls = batch.calls.values()

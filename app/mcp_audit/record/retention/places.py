@@ -60,8 +60,8 @@ COLUMNS: dict[str, dict[Treatment, str]] = {
     "tools": {NO_TEXT: "definition_bytes", NAME: "server name"},
     "counters": {NO_TEXT: "node_id metric value", NAME: "labels"},
     "rollups": {
-        NO_TEXT: "detailed span start status calls request_bytes response_bytes durations",
-        NAME: "tool server method",
+        NO_TEXT: "level span start status calls request_bytes response_bytes durations",
+        NAME: "tool server method client",
     },
     "secret_kinds": {WITH_FRAME: "frame_id fingerprint kind"},
     "search_blocks": {NO_TEXT: "block parts"},

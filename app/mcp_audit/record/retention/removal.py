@@ -57,9 +57,10 @@ def remove(connection: Connection, batch: Batch, ids: Collection[int], entry: Am
     if not entry.start:
         erase_definitions(connection, ids)
     senders = load_sessions(connection, touched)
+    removed_calls = _remove_calls(connection, rows)
     removal = Removal(
         _remove_sessions(connection, batch, touched, keep_connected=bool(entry.start)),
-        _remove_calls(connection, rows),
+        removed_calls,
         sum(frame.run_id is not None or frame.method not in entries.BOOKKEEPING for frame in gone),
     )
     _forget_unused_names(connection, senders, rows.calls.values())
@@ -127,7 +128,7 @@ def _forget_unused_names(connection: Connection, senders: list[SessionRow], made
 def _remove_calls(connection: Connection, rows: Rows) -> int:
     """A call goes with the frame that ends it or, while it is pending, with the last that it has."""
     ended = [call for call in rows.calls.values() if call.end_frame_id in rows.frames]
-    rollups.add(connection, rollups.group(ended), -1)
+    rollups.remove(connection, ended)
     pending = [call.id for call in rows.calls.values() if call.end_frame_id is None]
     bare = select(calls.c.id).where(
         sql.among(connection, calls.c.id, pending), ~exists().where(frames.c.call_id == calls.c.id)
@@ -146,6 +147,8 @@ def _remove_sessions(connection: Connection, batch: Batch, ids: set[str], keep_c
     removed_ids = (
         set(connection.scalars(select(sessions.c.id).where(which, bare, ~CONNECTED))) if keep_connected else emptied
     )
+    # A task may have ended in another session, and so outlast its own.
+    rollups.change_clients(connection, rollups.stored_clients(connection, removed_ids), {})
     connection.execute(delete(sessions).where(sql.among(connection, sessions.c.id, removed_ids)))
     forget_sessions(connection, removed_ids)
     for session in load_sessions(connection, mutable_rows.session_faults(connection, which)):

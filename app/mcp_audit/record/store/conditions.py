@@ -52,7 +52,9 @@ class _AcceptedTools(msgspec.Struct):
 
 
 class Conditions:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, few_calls: bool = False) -> None:
+        """`few_calls` says that the terms are known to match few, however many sessions they match."""
+        self._few_calls = few_calls
         self._connection = connection
         self._now = times.now()
 
@@ -96,7 +98,8 @@ class Conditions:
         assert isinstance(term, NameTerm)
         if term.field == "client":
             matching = select(sessions.c.id).where(self._names(sessions.c.client, term)).correlate(None)
-            many = self._connection.scalar(matching.offset(_MANY_SESSIONS).limit(1))  # Then walk the calls by time.
+            # With many sessions, walking the calls by time fills a page sooner.
+            many = not self._few_calls and self._connection.scalar(matching.offset(_MANY_SESSIONS).limit(1))
             return (calls.c.session_id.concat("") if many else calls.c.session_id).in_(matching)
         if term.field == "kind":
             inner = frames.alias()

@@ -12,6 +12,8 @@ from itertools import accumulate
 
 _PER_OCTAVE = 8
 _BITS = 32
+_NARROW = 0x8000
+_ABOVE_A_BYTE = int.from_bytes(b"\0\xff\xff\xff" * 64 * _PER_OCTAVE, "little")
 
 
 def of(durations: Iterable[int]) -> int:
@@ -20,14 +22,22 @@ def of(durations: Iterable[int]) -> int:
 
 
 def pack(histogram: int) -> bytes:
-    """The first bucket in use, then the counts from there on."""
+    """The first bucket in use, then the counts from there on: in one byte each if they all fit, and else in four."""
     first = ((histogram & -histogram).bit_length() - 1) // _BITS if histogram else 0
     counts = histogram >> first * _BITS
-    return first.to_bytes(2, "little") + counts.to_bytes((counts.bit_length() + 7) // 8, "little")
+    packed = counts.to_bytes((counts.bit_length() + 7) // 8, "little")
+    if counts & _ABOVE_A_BYTE:
+        return first.to_bytes(2, "little") + packed
+    return (first | _NARROW).to_bytes(2, "little") + packed[::4]
 
 
 def unpack(packed: bytes) -> int:
-    return int.from_bytes(packed[2:], "little") << (packed[0] | packed[1] << 8) * _BITS
+    first = packed[0] | packed[1] << 8
+    counts = bytearray(packed[2:])
+    if first & _NARROW:
+        counts = bytearray(4 * len(counts))
+        counts[::4] = packed[2:]
+    return int.from_bytes(counts, "little") << (first & ~_NARROW) * _BITS
 
 
 def quantiles(histogram: int, shares: Sequence[float]) -> list[float]:

@@ -28,6 +28,15 @@ def index_hints(connection: Connection, query: Filter) -> list[Condition]:
     return found if any(term.key == "session" for term in wanted) else [*found, *_owners(connection, wanted)]
 
 
+def request_id_hints(connection: Connection, query: Filter, where: Condition) -> list[Condition]:
+    """For calls. `id:` has no index, and looking for a rare one in the table's own order is quicker than by time."""
+    if any(term.key == "id" and not term.negated for term in query.terms):
+        found = connection.scalars(select(calls.c.id).where(where).limit(_FEW_CALLS)).all()
+        if len(found) < _FEW_CALLS:
+            return [sql.among(connection, calls.c.id, found)]
+    return []
+
+
 def _ids(connection: Connection, period: Ranges) -> Iterator[Condition]:
     """Ids rise with time, except for frames that were indexed late. The mark `lateness` is the longest such delay."""
     since, until = period.ranges[0]

@@ -1,6 +1,9 @@
 """Brings a database to the current schema."""
 
 import asyncio
+import logging
+import time
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,7 +12,7 @@ from sqlalchemy import Connection, inspect, select
 from mcp_audit.record.store.database import BusyError, Database, StoreError, UnavailableError
 from mcp_audit.record.store.schema import marks
 
-HEAD = "0008"
+HEAD = "0009"
 """The newest migration. Knowing it spares each start the import of Alembic."""
 VERSION_TABLE = "mcp_audit_version"
 COPYING = "copying"
@@ -39,6 +42,19 @@ def scripts() -> Path:
     """The `migrations` folder: a package of its own in the wheel, and at the top of a checkout."""
     installed = find_spec("mcp_audit_migrations")
     return Path(installed.origin).parent if installed and installed.origin else Path(__file__).parents[4] / "migrations"
+
+
+def id_windows(connection: Connection, table: str, size: int = 50_000) -> Iterator[tuple[int, int]]:
+    """For a migration that reads a whole table: the first and last id of each part. It logs how far it has got."""
+    first, last = (connection.exec_driver_sql(f"SELECT {end}(id) FROM {table}").scalar() for end in ("min", "max"))
+    starts, due = range(first or 0, (last or -1) + 1, size), time.monotonic() + 1
+    for done, start in enumerate(starts):
+        if time.monotonic() > due:
+            due = time.monotonic() + 5
+            logging.getLogger("mcp_audit").warning(
+                "Upgrading the database: %d%% of its %s.", 100 * done // len(starts), table
+            )
+        yield start, start + size - 1
 
 
 def _version(connection: Connection, database: Database) -> str | None:

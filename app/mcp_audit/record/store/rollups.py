@@ -1,54 +1,73 @@
 """Totals of finished calls for spans from a minute to all time, so that statistics need not read the calls.
 
-Each call counts in detailed rows, for its tool and method, and in rows for its whole server, of which there are few.
+A batch of calls changes only the *recent* rows, which have the finest level and span. Once there are many, those of
+past minutes are merged into all the longer spans and coarser levels. So the total of a period is that of its spans at
+one level, plus that of its recent rows.
 """
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, and_, bindparam, delete, func, select, true
 
 from mcp_audit.base import times
 from mcp_audit.protocol.rows import CallRow
 from mcp_audit.record.store import histogram, sql
-from mcp_audit.record.store.schema import rollups
+from mcp_audit.record.store.schema import calls, rollups, sessions
+from mcp_audit.record.store.sql import Condition
 
+PER_SERVER, PER_TOOL, PER_CLIENT = range(3)
+"""The levels. Each tells apart what the one before it does, and more: server and status, tool and method, client."""
 ALL_TIME = times.DAY * 2**25
 SPANS = {
-    True: (ALL_TIME, times.DAY, times.HOUR, times.MINUTE),
-    False: (ALL_TIME, times.DAY, 6 * times.HOUR, times.HOUR, 15 * times.MINUTE, times.MINUTE),
+    PER_SERVER: (ALL_TIME, times.DAY, 6 * times.HOUR, times.HOUR, 15 * times.MINUTE, times.MINUTE),
+    PER_TOOL: (ALL_TIME, times.DAY, times.HOUR, times.MINUTE),
+    PER_CLIENT: (ALL_TIME, times.DAY),
 }
-"""The spans of the detailed rows (True), and of those for a whole server (False)."""
+RECENT = and_(rollups.c.level == PER_CLIENT, rollups.c.span == times.MINUTE)
+MERGE_AT = 500
+"""How many recent rows of past minutes may wait."""
 _MOST_BYTES = 2**62
 """A total beyond this comes from a size that a client only claimed. It starts again instead of overflowing."""
 _MINUTES_USED = 25 * times.HOUR
 _MINUTES_KEPT = 26 * times.HOUR
 
-Key = tuple[bool, int, int, str, str, str, str]
-"""Whether it is detailed, span, start, tool, server, method and status."""
+Key = tuple[int, int, int, str, str, str, str, str]
+"""Level, span, start, tool, server, method, status and client."""
 Totals = dict[Key, list[int]]
 """Calls, request bytes, response bytes and the histogram of durations."""
+Clients = Mapping[str, str | None]
+"""The client of each session."""
 
 
 class Series(Struct):
-    """Calls of one minute, server, method, tool and status."""
+    """Calls of one minute, server, method, tool, status and client."""
 
     first: CallRow
+    client: str | None
     calls: int
     request_bytes: int
     response_bytes: int
     durations: list[int]
 
 
-def group(calls: Iterable[CallRow]) -> list[Series]:
-    groups = defaultdict[tuple[object, ...], list[CallRow]](list)
-    for call in calls:
-        groups[call.started_at // times.MINUTE, call.server, call.method, call.tool, call.status].append(call)
+def stored_clients(connection: Connection, session_ids: Collection[str]) -> dict[str, str | None]:
+    query = select(sessions.c.id, sessions.c.client).where(sql.among(connection, sessions.c.id, session_ids))
+    return dict(connection.execute(query).all()) if session_ids else {}
+
+
+def group(finished: Iterable[CallRow], clients: Clients) -> list[Series]:
+    groups, client_of = defaultdict[tuple[object, ...], list[CallRow]](list), clients.get
+    for call in finished:
+        minute = call.started_at // times.MINUTE
+        groups[minute, call.server, call.method, call.tool, call.status, client_of(call.session_id)].append(call)
     return [
         Series(
             alike[0],
+            client_of(alike[0].session_id),
             len(alike),
             sum([call.request_bytes for call in alike]),
             sum([call.response_bytes for call in alike]),
@@ -59,28 +78,27 @@ def group(calls: Iterable[CallRow]) -> list[Series]:
     ]
 
 
-def add(connection: Connection, groups: Iterable[Series], sign: int = 1, known: Totals | None = None) -> Totals:
-    """Count finished calls in or, with a sign of -1, take deleted ones out.
+def add(connection: Connection, groups: Iterable[Series]) -> None:
+    if totals := _by_minute(groups, 1):
+        past = and_(RECENT, rollups.c.start < max(key[2] for key in totals))
+        if _write(connection, totals) and (connection.scalar(select(func.count()).where(past)) or 0) > MERGE_AT:
+            _merge(connection, past, {})
 
-    Gives the rows that it wrote. If nobody else has written since, passing them as `known` spares reading them again.
-    """
-    totals: Totals = {}
-    oldest_minute, known = times.now() - _MINUTES_KEPT, known or {}
-    for (detailed, _, start, tool, server, method, status), figures in _by_minute(groups, sign).items():
-        for span in SPANS[detailed] if start > oldest_minute else SPANS[detailed][:-1]:
-            _count(totals, (detailed, span, start // span * span, tool, server, method, status), figures)
-    stored = _stored(connection, totals.keys() - known.keys())
-    for key in totals:
-        if before := known.get(key) or stored.get(key):
-            _count(totals, key, before)
-    for total in totals.values():
-        if not (0 <= total[1] <= _MOST_BYTES and 0 <= total[2] <= _MOST_BYTES):
-            total[1:3] = [size if 0 <= size <= _MOST_BYTES else 0 for size in total[1:3]]
-    rows = ((*key, *total[:3], histogram.pack(max(0, total[3]))) for key, total in totals.items() if total[0] > 0)
-    sql.upsert(connection, rollups, list(rows))
-    for key in (key for key, total in totals.items() if total[0] <= 0):
-        connection.execute(delete(rollups).filter_by(**dict(zip(rollups.c.keys(), key, strict=False))))
-    return totals
+
+def remove(connection: Connection, finished: Collection[CallRow]) -> None:
+    """Take out calls whose sessions are still stored."""
+    if finished:
+        clients = stored_clients(connection, {call.session_id for call in finished})
+        _merge(connection, true(), _by_minute(group(finished, clients), -1))
+
+
+def change_clients(connection: Connection, before: Clients, after: Clients) -> None:
+    """Move the stored calls of each session whose client is another in `after`, or which is missing there."""
+    if changed := [session_id for session_id, client in before.items() if after.get(session_id) != client]:
+        query = select(calls).where(sql.among(connection, calls.c.session_id, changed), calls.c.status != "pending")
+        if moved := [CallRow(*row) for row in connection.execute(query)]:
+            _merge(connection, true(), _by_minute(group(moved, before), -1))
+            add(connection, group(moved, after))
 
 
 def _by_minute(groups: Iterable[Series], sign: int) -> Totals:
@@ -88,10 +106,45 @@ def _by_minute(groups: Iterable[Series], sign: int) -> Totals:
     for series in groups:
         call, start = series.first, series.first.started_at // times.MINUTE * times.MINUTE
         sums = series.calls, series.request_bytes, series.response_bytes, histogram.of(series.durations)
-        figures = [sign * figure for figure in sums]
-        _count(totals, (True, times.MINUTE, start, call.tool or "", call.server, call.method, call.status), figures)
-        _count(totals, (False, times.MINUTE, start, "", call.server, "", call.status), figures)
+        names = call.tool or "", call.server, call.method, call.status, series.client or ""
+        _count(totals, (PER_CLIENT, times.MINUTE, start, *names), [sign * figure for figure in sums])
     return totals
+
+
+def _merge(connection: Connection, which: Condition, minutes: Totals) -> None:
+    """Count these recent rows, and `minutes` besides, into every level and span."""
+    for row in connection.execute(select(rollups).where(RECENT, which)).all():
+        _count(minutes, row[:8], _figures(row))
+    connection.execute(delete(rollups).where(RECENT, which))
+    totals: Totals = {}
+    oldest_minute = times.now() - _MINUTES_KEPT
+    for level in (PER_CLIENT, PER_TOOL, PER_SERVER):
+        finer, minutes = minutes, {}
+        for (_, span, start, tool, server, method, status, client), figures in finer.items():
+            tool, method = (tool, method) if level >= PER_TOOL else ("", "")
+            client = client if level == PER_CLIENT else ""
+            _count(minutes, (level, span, start, tool, server, method, status, client), figures)
+        for key, figures in minutes.items():
+            for span in SPANS[level]:
+                if span != times.MINUTE or key[2] > oldest_minute:
+                    _count(totals, (level, span, key[2] // span * span, *key[3:]), figures)
+    _write(connection, totals)
+
+
+def _write(connection: Connection, totals: Totals) -> bool:
+    """Add to what is stored. True if that made new rows."""
+    stored = _stored(connection, totals.keys())
+    for key, before in stored.items():
+        _count(totals, key, before)
+    for total in totals.values():
+        if not (0 <= total[1] <= _MOST_BYTES and 0 <= total[2] <= _MOST_BYTES):
+            total[1:3] = [size if 0 <= size <= _MOST_BYTES else 0 for size in total[1:3]]
+    rows = ((*key, *total[:3], histogram.pack(max(0, total[3]))) for key, total in totals.items() if total[0] > 0)
+    sql.upsert(connection, rollups, list(rows))
+    if emptied := [dict(zip(rollups.c.keys(), key, strict=False)) for key in stored if totals[key][0] <= 0]:
+        by_key = (column == bindparam(column.name) for column in rollups.primary_key)
+        connection.execute(delete(rollups).where(*by_key), emptied)
+    return len(totals) > len(stored)
 
 
 def _count(totals: Totals, key: Key, figures: list[int]) -> None:
@@ -100,18 +153,22 @@ def _count(totals: Totals, key: Key, figures: list[int]) -> None:
 
 def _stored(connection: Connection, keys: Set[Key]) -> Totals:
     found: Totals = {}
-    for span in {key[1] for key in keys}:
-        parts = zip(*(key[:4] for key in keys if key[1] == span), strict=True)
+    for tier in {key[:2] for key in keys}:
+        parts = zip(*(key[:4] for key in keys if key[:2] == tier), strict=True)
         wanted = [sql.among(connection, column, set(part)) for column, part in zip(rollups.c, parts, strict=False)]
         for row in connection.execute(select(rollups).where(*wanted)).all():
-            if row[:7] in keys:
-                found[row[:7]] = [*row[7:10], histogram.unpack(row[10])]
+            if (key := row[:8]) in keys:
+                found[key] = _figures(row)
     return found
 
 
+def _figures(row: Sequence[Any]) -> list[int]:
+    return [*row[8:11], histogram.unpack(row[11])]
+
+
 def drop_old_minutes(connection: Connection) -> None:
-    old = rollups.c.start < times.now() - _MINUTES_KEPT
-    connection.execute(delete(rollups).where(rollups.c.detailed.in_(SPANS), rollups.c.span == times.MINUTE, old))
+    old = rollups.c.span == times.MINUTE, rollups.c.start < times.now() - _MINUTES_KEPT
+    connection.execute(delete(rollups).where(rollups.c.level.in_((PER_SERVER, PER_TOOL)), *old))
 
 
 def cover(start: int, end: int, spans: tuple[int, ...]) -> Iterator[tuple[int | None, int, int]]:

@@ -17,7 +17,7 @@ from mcp_audit.record.search.secret_values import RecordText
 from mcp_audit.record.search.text import ArgumentSearch, Search
 from mcp_audit.record.store.conditions import Conditions
 from mcp_audit.record.store.database import Database
-from mcp_audit.record.store.index_hints import index_hints
+from mcp_audit.record.store.index_hints import index_hints, request_id_hints
 from mcp_audit.record.store.projection import FRAME_SOURCE
 from mcp_audit.record.store.schema import calls, frames
 from mcp_audit.record.store.sql import Condition
@@ -55,6 +55,7 @@ class Selection:
 
         def plan(connection: Connection) -> "Selection":
             where = and_(Conditions(connection).on_calls(_keyed(query)), true() if also is None else also)
+            where = and_(where, *request_id_hints(connection, query, where))
             return cls(database, calls, tuple(calls.c["started_at", "id"]), where, _searches(connection, texts, calls))
 
         return await database.read(plan)

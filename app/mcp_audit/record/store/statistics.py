@@ -3,10 +3,12 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import Any
 
+import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, Double, Text, and_, case, cast, func, literal, literal_column, or_, select
+from sqlalchemy import Connection, Double, Text, and_, case, cast, func, literal_column, or_, select
 
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError, suggestion
@@ -15,9 +17,9 @@ from mcp_audit.filters.scope import Scope
 from mcp_audit.filters.terms import Ranges, Statuses, Term
 from mcp_audit.protocol.constants import FAILURES
 from mcp_audit.record.store import histogram, sql
-from mcp_audit.record.store.conditions import PENDING, Conditions
+from mcp_audit.record.store.conditions import PENDING, Column, Conditions
 from mcp_audit.record.store.database import Database
-from mcp_audit.record.store.rollups import ALL_TIME, SPANS, cover
+from mcp_audit.record.store.rollups import ALL_TIME, PER_CLIENT, PER_SERVER, PER_TOOL, RECENT, SPANS, cover
 from mcp_audit.record.store.schema import calls, rollups, sessions, tools
 from mcp_audit.record.store.selection import Selection
 from mcp_audit.record.store.sql import Condition
@@ -33,8 +35,8 @@ _STEPS = (
 )
 _MOST_POINTS = 100
 GROUPINGS = ("server", "method", "tool", "caller", "client", "day", "month")
-_DATE_FORMATS = {"day": "%Y-%m-%d", "month": "%Y-%m"}
 
+_numbers = msgspec.json.Decoder(list[int]).decode
 _Groups = defaultdict[tuple[Any, ...], "_Tally"]
 
 
@@ -86,19 +88,14 @@ async def report(database: Database, query: Filter, grouping: str) -> Stats:
     by = list(dict.fromkeys(word.strip().lower() for word in grouping.split(",")))
     if unknown := [name for name in by if name not in GROUPINGS]:
         raise AuditError(f"Statistics cannot be grouped by {unknown[0]!r}. {suggestion(unknown[0], GROUPINGS)}")
-    is_dated = not _DATE_FORMATS.keys().isdisjoint(by)
-    columns = tuple(name for name in by if name not in _DATE_FORMATS) + (("start",) if is_dated else ())
-    groups = await _tallies(database, query, columns, times.DAY if is_dated else ALL_TIME)
-    parts = defaultdict[tuple[Any, ...], list[_Tally]](list)
-    for key, tally in groups.items():
-        values = dict(zip(columns, key, strict=True))
-        if is_dated:
-            values |= {name: f"{times.to_datetime(key[-1]):{form}}" for name, form in _DATE_FORMATS.items()}
-        parts[tuple(values[name] for name in by)].append(tally)
+    step = times.DAY if "day" in by or "month" in by else ALL_TIME
+    groups = await _tallies(database, query, tuple("start" if name == "day" else name for name in by), step)
     items = []
-    for key in sorted(parts, key=lambda key: [value or "" for value in key]):
-        tally = parts[key][0] if len(parts[key]) == 1 else _Tally.of(parts[key])
-        items.append(ToolStats(*tally.figures(), **dict(zip(by, key, strict=True))))
+    for key in sorted(groups, key=lambda key: ["" if value is None else value for value in key]):
+        values = dict(zip(by, key, strict=True))
+        if "day" in values:
+            values["day"] = f"{times.to_datetime(values['day']):%Y-%m-%d}"
+        items.append(ToolStats(*groups[key].figures(), **values))
     total = _Tally.of(groups.values())
     return Stats(
         items, Figures(*total.figures()), dict(total.statuses.most_common()), not total.histogram, by=tuple(by)
@@ -143,7 +140,7 @@ def _definitions(connection: Connection) -> dict[tuple[str, str | None], int | N
 
 async def _tallies(database: Database, query: Filter, by: tuple[str, ...], step: int) -> _Groups:
     groups: _Groups = defaultdict(_Tally.of)
-    if all(map(_is_rolled_up, query.terms)) and "caller" not in by and "client" not in by:
+    if all(map(_is_rolled_up, query.terms)) and "caller" not in by:
         await database.read(_add_rolled_up, groups, query, by, step)
     else:
         async for window in (await Selection.of_calls(database, query)).windows():
@@ -154,7 +151,7 @@ async def _tallies(database: Database, query: Filter, by: tuple[str, ...], step:
 def _is_rolled_up(term: Term) -> bool:
     if isinstance(term, Statuses):
         return not term.codes and term.slow is None
-    return term.key in ("server", "method", "tool") or (term.key in ("since", "until") and not term.negated)
+    return term.key in ("server", "method", "tool", "client") or (term.key in ("since", "until") and not term.negated)
 
 
 def _period(query: Filter) -> tuple[int, int]:
@@ -169,24 +166,25 @@ def _add_rolled_up(connection: Connection, groups: _Groups, query: Filter, by: t
     conditions = Conditions(connection)
     timeless = [term for term in query.terms if not isinstance(term, Ranges)]
     wanted = conditions.on_calls(timeless)
-    detailed = "tool" in by or "method" in by or any(term.key in ("tool", "method") for term in timeless)
-    tiles = list(cover(*_period(query), tuple(span for span in SPANS[detailed] if step % span == 0)))
+    fields = {*by, *(term.key for term in timeless)}
+    level = PER_CLIENT if "client" in fields else PER_TOOL if fields & {"tool", "method"} else PER_SERVER
+    tiles = list(cover(*_period(query), tuple(span for span in SPANS[level] if step % span == 0)))
     spans = [
-        and_(rollups.c.detailed == literal(detailed), rollups.c.span == span, rollups.c.start.between(low, high - 1))
+        and_(tier, rollups.c.start.between(low, high - 1))
         for span, low, high in tiles
         if span
+        for tier in (and_(rollups.c.level == level, rollups.c.span == span), RECENT)
     ]
     figures = rollups.c["status", "calls", "request_bytes", "response_bytes", "durations"]
-    keys = [
-        rollups.c.start - rollups.c.start % step if name == "start" else func.nullif(rollups.c[name], "") for name in by
-    ]
+    computed = _time_keys(connection, rollups.c.start, by, step)
+    keys = [computed[name] if name in computed else func.nullif(rollups.c[name], "") for name in by]
     rows = (
         connection.execute(select(*figures, *keys).where(or_(*spans), conditions.on_rollups(timeless))).all()
         if spans
         else []
     )
     if sum(row[1] for row in rows) <= EXACT_UP_TO:
-        _add_calls(connection, groups, conditions.on_calls(query.terms), by, step)
+        _add_calls(connection, groups, Conditions(connection, few_calls=bool(spans)).on_calls(query.terms), by, step)
         return
     for status, count, request_bytes, response_bytes, durations, *key in rows:
         tally = groups[tuple(key)]
@@ -207,11 +205,24 @@ def _add_rolled_up(connection: Connection, groups: _Groups, query: Filter, by: t
         _add_calls(connection, groups, edge, by, step)
 
 
+def _time_keys(connection: Connection, at: Column, by: tuple[str, ...], step: int) -> dict[str, Column]:
+    keys: dict[str, Column] = {"start": at - at % literal_column(str(step))}
+    if "month" in by:  # Comparing with each month's start is several times as quick as SQL's date functions.
+        ends = (connection.scalar(select(end(calls.c.started_at))) or 0 for end in (func.min, func.max))
+        first, day = map(times.to_datetime, ends)
+        months: list[tuple[Condition, Column]] = []
+        while not months or day >= first:
+            start = day.replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+            months.append((at >= literal_column(str(times.from_datetime(start))), literal_column(f"'{start:%Y-%m}'")))
+            day = start - timedelta(microseconds=1)
+        keys["month"] = case(*months)
+    return keys
+
+
 def _add_calls(connection: Connection, groups: _Groups, where: Condition, by: tuple[str, ...], step: int) -> None:
-    start = calls.c.started_at - calls.c.started_at % literal_column(str(step))
     # Grouping by an expression keeps SQLite from walking a whole index only to spare itself a sort.
     client = select(sessions.c.client).where(sessions.c.id == calls.c.session_id).scalar_subquery().label("client")
-    computed = {"start": start, "client": client}
+    computed = _time_keys(connection, calls.c.started_at, by, step) | {"client": client}
     keys = [computed[name] if name in computed else calls.c[name].concat(literal_column("''")) for name in by]
     duration = case((calls.c.method != "subscriptions/listen", cast(calls.c.duration_us, Text)))
     # As floats, because version 0.1.0 stored the sizes that clients claimed, and two of them can overflow an integer.
@@ -225,4 +236,4 @@ def _add_calls(connection: Connection, groups: _Groups, where: Condition, by: tu
         tally.request_bytes += int(request_bytes)
         tally.response_bytes += int(response_bytes)
         if durations:
-            tally.durations += map(int, durations.split(","))
+            tally.durations += _numbers(f"[{durations}]")
