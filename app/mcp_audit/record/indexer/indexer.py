@@ -109,6 +109,7 @@ class Indexer:
         """Change the record outside the flow of traffic. Events that `work` adds to the batch are stored too."""
 
         def run(connection: Connection) -> T:
+            self._writer.forget()  # `work` may change rows that the stages hold copies of.
             batch = self._begin(connection)
             result = work(connection, batch)
             self._writer.store(connection, batch)

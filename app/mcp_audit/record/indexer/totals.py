@@ -24,22 +24,34 @@ class TotalsStage:
         self.reset()
 
     def reset(self) -> None:
+        self._recent: rollups.Recent | None = None
+        self._clients: dict[str, str | None] = {}
         self._names: set[tuple[str, str]] = set()
         self._tools: defaultdict[str, dict[str, int | None]] | None = None
         self._lists: set[tuple[str, int | None]] = set()
 
     def apply(self, connection: Connection, batch: Batch) -> None:
-        before = rollups.stored_clients(connection, {call.session_id for call in batch.finished}.union(batch.sessions))
-        clients = before | {session.id: session.client for session in batch.sessions.values()}
-        rollups.change_clients(connection, before, clients)
-        groups = rollups.group(batch.finished, clients)
+        groups = rollups.group(batch.finished, self._learn_clients(connection, batch))
         self._learn_tools(connection, batch, groups)
         self._learn_names(connection, batch)
         self._count_frames(batch)
-        for series in groups:
-            self._count_calls(batch, series)
+        self._count_calls(batch, groups)
         counters.add(connection, batch.node_id, batch.counts)
-        rollups.add(connection, groups)
+        if groups:
+            self._recent = self._recent or rollups.Recent(connection)
+            self._recent.add(connection, groups)
+
+    def _learn_clients(self, connection: Connection, batch: Batch) -> rollups.Clients:
+        """A session may name its client only after some of its calls were counted."""
+        clients = self._clients = self._clients if len(self._clients) < 10_000 else {}
+        needed = {call.session_id for call in batch.finished}.union(batch.sessions)
+        clients |= rollups.stored_clients(connection, needed - clients.keys())
+        current = {session.id: session.client for session in batch.sessions.values()}
+        if before := {key: clients[key] for key, client in current.items() if clients.get(key, client) != client}:
+            rollups.change_clients(connection, before, current)
+            self._recent = None
+        clients |= current
+        return clients
 
     def _learn_names(self, connection: Connection, batch: Batch) -> None:
         calls = batch.calls.values()
@@ -91,15 +103,17 @@ class TotalsStage:
             batch.counts["frames", (server, direction or "", kind)] += len(found)
             batch.counts["bytes", (server, direction or "")] += sum(found)
 
-    def _count_calls(self, batch: Batch, series: rollups.Series) -> None:
-        call, counts = series.first, batch.counts
+    def _count_calls(self, batch: Batch, groups: list[rollups.Series]) -> None:
         assert self._tools is not None
-        tool = "" if call.tool is None else call.tool if call.tool in self._tools[call.server] else "other"
-        labels = call.server, call.method if call.method in METHODS else "other", tool
-        counts["calls", (*labels, call.status)] += series.calls
-        if series.durations:
-            counts["duration_sum", labels] += sum(series.durations)
-            for bucket, count in Counter(
-                [bisect_right(_BOUNDS, duration - 1) for duration in series.durations]
-            ).items():
+        counts, timed = batch.counts, defaultdict[tuple[str, str, str], list[int]](list)
+        for series in groups:
+            call = series.first
+            tool = "" if call.tool is None else call.tool if call.tool in self._tools[call.server] else "other"
+            labels = call.server, call.method if call.method in METHODS else "other", tool
+            counts["calls", (*labels, call.status)] += series.calls
+            if series.durations:
+                timed[labels] += series.durations
+        for labels, durations in timed.items():
+            counts["duration_sum", labels] += sum(durations)
+            for bucket, count in Counter([bisect_right(_BOUNDS, duration - 1) for duration in durations]).items():
                 counts["duration_bucket", (*labels, str(bucket))] += count

@@ -6,19 +6,18 @@ A histogram is one integer with 32 bits for each bucket, so that adding two is a
 import math
 import struct
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 _PER_OCTAVE = 8
 _BITS = 32
+_ONE_IN = [1 << bucket * _BITS for bucket in range(64 * _PER_OCTAVE)]
 _NARROW = 0x8000
 _ABOVE_A_BYTE = int.from_bytes(b"\0\xff\xff\xff" * 64 * _PER_OCTAVE, "little")
 
 
 def of(durations: Iterable[int]) -> int:
-    counts = Counter([int(math.log2(duration + 1) * _PER_OCTAVE) for duration in durations])
-    return sum(count << bucket * _BITS for bucket, count in counts.items())
+    return sum([_ONE_IN[int(math.log2(duration + 1) * _PER_OCTAVE)] for duration in durations])
 
 
 def pack(histogram: int) -> bytes:

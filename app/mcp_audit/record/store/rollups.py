@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, S
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, and_, bindparam, delete, func, select, true
+from sqlalchemy import Connection, and_, bindparam, delete, select, true
 
 from mcp_audit.base import times
 from mcp_audit.protocol.rows import CallRow
@@ -78,11 +78,23 @@ def group(finished: Iterable[CallRow], clients: Clients) -> list[Series]:
     ]
 
 
-def add(connection: Connection, groups: Iterable[Series]) -> None:
-    if totals := _by_minute(groups, 1):
-        past = and_(RECENT, rollups.c.start < max(key[2] for key in totals))
-        if _write(connection, totals) and (connection.scalar(select(func.count()).where(past)) or 0) > MERGE_AT:
-            _merge(connection, past, {})
+class Recent:
+    """Adds finished calls. It holds a copy of the recent rows, so it lasts only until something else changes them."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._rows = _recent_rows(connection, true())
+
+    def add(self, connection: Connection, groups: Iterable[Series]) -> None:
+        added, known = _by_minute(groups, 1), len(self._rows)
+        for key, figures in added.items():
+            _count(self._rows, key, figures)
+        _store(connection, {key: self._rows[key] for key in added})
+        if len(self._rows) > max(known, MERGE_AT):
+            newest = max(key[2] for key in added)
+            staying = {key: figures for key, figures in self._rows.items() if key[2] >= newest}
+            if len(self._rows) - len(staying) > MERGE_AT:
+                _merge(connection, rollups.c.start < newest, {})
+                self._rows = staying
 
 
 def remove(connection: Connection, finished: Collection[CallRow]) -> None:
@@ -93,12 +105,11 @@ def remove(connection: Connection, finished: Collection[CallRow]) -> None:
 
 
 def change_clients(connection: Connection, before: Clients, after: Clients) -> None:
-    """Move the stored calls of each session whose client is another in `after`, or which is missing there."""
-    if changed := [session_id for session_id, client in before.items() if after.get(session_id) != client]:
-        query = select(calls).where(sql.among(connection, calls.c.session_id, changed), calls.c.status != "pending")
-        if moved := [CallRow(*row) for row in connection.execute(query)]:
-            _merge(connection, true(), _by_minute(group(moved, before), -1))
-            add(connection, group(moved, after))
+    """Move the stored calls of the sessions in `before` to their clients in `after`, or to none."""
+    query = select(calls).where(sql.among(connection, calls.c.session_id, before), calls.c.status != "pending")
+    if moved := [CallRow(*row) for row in connection.execute(query)]:
+        _merge(connection, true(), _by_minute(group(moved, before), -1))
+        _merge(connection, true(), _by_minute(group(moved, after), 1))
 
 
 def _by_minute(groups: Iterable[Series], sign: int) -> Totals:
@@ -113,8 +124,8 @@ def _by_minute(groups: Iterable[Series], sign: int) -> Totals:
 
 def _merge(connection: Connection, which: Condition, minutes: Totals) -> None:
     """Count these recent rows, and `minutes` besides, into every level and span."""
-    for row in connection.execute(select(rollups).where(RECENT, which)).all():
-        _count(minutes, row[:8], _figures(row))
+    for key, figures in _recent_rows(connection, which).items():
+        _count(minutes, key, figures)
     connection.execute(delete(rollups).where(RECENT, which))
     totals: Totals = {}
     oldest_minute = times.now() - _MINUTES_KEPT
@@ -128,23 +139,23 @@ def _merge(connection: Connection, which: Condition, minutes: Totals) -> None:
             for span in SPANS[level]:
                 if span != times.MINUTE or key[2] > oldest_minute:
                     _count(totals, (level, span, key[2] // span * span, *key[3:]), figures)
-    _write(connection, totals)
+    for key, figures in _stored(connection, totals.keys()).items():
+        _count(totals, key, figures)
+    _store(connection, totals)
 
 
-def _write(connection: Connection, totals: Totals) -> bool:
-    """Add to what is stored. True if that made new rows."""
-    stored = _stored(connection, totals.keys())
-    for key, before in stored.items():
-        _count(totals, key, before)
-    for total in totals.values():
-        if not (0 <= total[1] <= _MOST_BYTES and 0 <= total[2] <= _MOST_BYTES):
-            total[1:3] = [size if 0 <= size <= _MOST_BYTES else 0 for size in total[1:3]]
-    rows = ((*key, *total[:3], histogram.pack(max(0, total[3]))) for key, total in totals.items() if total[0] > 0)
-    sql.upsert(connection, rollups, list(rows))
-    if emptied := [dict(zip(rollups.c.keys(), key, strict=False)) for key in stored if totals[key][0] <= 0]:
+def _store(connection: Connection, totals: Totals) -> None:
+    rows, emptied = [], []
+    for key, (count, sent, received, durations) in totals.items():
+        if count > 0:
+            sent, received = sent if 0 <= sent <= _MOST_BYTES else 0, received if 0 <= received <= _MOST_BYTES else 0
+            rows.append((*key, count, sent, received, histogram.pack(max(0, durations))))
+        else:
+            emptied.append(dict(zip(rollups.c.keys(), key, strict=False)))
+    sql.upsert(connection, rollups, rows)
+    if emptied:
         by_key = (column == bindparam(column.name) for column in rollups.primary_key)
         connection.execute(delete(rollups).where(*by_key), emptied)
-    return len(totals) > len(stored)
 
 
 def _count(totals: Totals, key: Key, figures: list[int]) -> None:
@@ -160,6 +171,10 @@ def _stored(connection: Connection, keys: Set[Key]) -> Totals:
             if (key := row[:8]) in keys:
                 found[key] = _figures(row)
     return found
+
+
+def _recent_rows(connection: Connection, which: Condition) -> Totals:
+    return {row[:8]: _figures(row) for row in connection.execute(select(rollups).where(RECENT, which)).all()}
 
 
 def _figures(row: Sequence[Any]) -> list[int]:

@@ -120,9 +120,7 @@ def _of_properties(root: Schema) -> Iterator[Advice]:
         # A schema without a type, such as a branch of `if`, only adds to properties that are typed elsewhere.
         for name, each in _properties(schema).items() if "type" in schema or schema is root else ():
             if each is True or (isinstance(each, dict) and _GIVE_A_TYPE.isdisjoint(each)):
-                message = (
-                    "A property has no type, so a model must guess what to send. Give it a type or an anyOf."
-                )
+                message = "A property has no type, so a model must guess what to send. Give it a type or an anyOf."
                 yield Advice("untyped-property", message, f"{place}.{name[:100]}")
 
 
