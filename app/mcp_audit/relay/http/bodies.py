@@ -15,6 +15,7 @@ Expected = Literal["rpc", "anything", "tokens"]
 
 QUICK_TO_REDACT: Final = 2**15
 _QUICK_TO_SCAN: Final = 2**19
+_QUICK_TO_PREFILTER: Final = 2**21
 _MEMBERS_READ: Final = 100
 
 
@@ -24,17 +25,20 @@ def redact_inline(redactor: Redactor, payloads: list[Payload], expected: Expecte
     for payload in payloads:
         data, size, event_id, kind = payload
         total += len(data)
-        if total <= QUICK_TO_REDACT:
-            bodies.append(make_body(redactor, *(payload if expected == "rpc" else classified(payload, expected))))
-        elif total <= _QUICK_TO_SCAN and expected == "rpc" and _needs_no_change(redactor, data):
+        if expected == "rpc" and data and _is_clean(redactor, data, total):
             bodies.append(Body(data, size, False, False, b"", event_id and redactor.event_id(event_id), kind))
+        elif total <= QUICK_TO_REDACT:
+            bodies.append(make_body(redactor, *(payload if expected == "rpc" else classified(payload, expected))))
         else:
             return None
     return bodies
 
 
-def _needs_no_change(redactor: Redactor, data: bytes) -> bool:
-    return bool(data) and not is_wide_json(data) and not redactor.suspects(data)
+def _is_clean(redactor: Redactor, data: bytes, total: int) -> bool:
+    """Whether a scan that is quick for `total` bytes shows that the payload needs no change."""
+    if total <= _QUICK_TO_PREFILTER and not redactor.may_change(data):
+        return True
+    return QUICK_TO_REDACT < total <= _QUICK_TO_SCAN and not (is_wide_json(data) or redactor.suspects(data))
 
 
 async def redact(redactor: Redactor, payloads: list[Payload], expected: Expected) -> list[Body]:

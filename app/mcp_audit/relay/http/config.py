@@ -72,7 +72,7 @@ class ProxyConfig:
             *(secret for upstream in upstreams for secret in upstream.secrets),
             *(previous.secrets if previous else ()),
         }
-        self.redactor = Redactor(settings, self.secrets)
+        self.redactor = self._new_redactor()
         tokens = token_verifier(settings, reused.callers.tokens if reused else None)
         self.callers: Callers = Callers(settings, self.redactor, tokens, restrictions.needs_caller)
         self.pipeline: Pipeline | None = _pipeline(settings, previous.pipeline if previous else None, restrictions)
@@ -99,7 +99,10 @@ class ProxyConfig:
     def add_secret(self, secret: str) -> None:
         if secret not in self.secrets:
             self.secrets.add(secret)
-            self.redactor = Redactor(self.settings, self.secrets)
+            self.redactor = self._new_redactor()
+
+    def _new_redactor(self) -> Redactor:
+        return Redactor(self.settings, self.secrets, use_prefilter=not self.local_identity)
 
     def _peer(self, upstream: Upstream | None, identity: Identity, address: str) -> Peer:
         text = self.redactor.text

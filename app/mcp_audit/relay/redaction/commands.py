@@ -32,6 +32,8 @@ _PROGRAM = b"(?:%b)" % b"|".join(_PROGRAMS)
 HINT: Final = rb"%b%b(?:\.exe)?(?:%b+(?:[^\s\"\\]+%b+)?(?:-|\w+/\S|add_user|change_password)|%b,%b)" % (
     *(WORD_START, _PROGRAM, BLANK, BLANK, QUOTE, rb"(?:[\s\\\"':\[0-9]|\\[nrt]|args)+-"),
 ) + rb"|%bcurl%b" % (WORD_START, BLANK)
+# Written out so, HTTPie's name does not stop the prefilter at every URL.
+PREFILTER: Final = [HINT.replace(b"https?|", b""), rb"https?[ \t\\]", rb"https?[\"'`],", rb"https?\.exe"]
 
 _NAME_FLAGS: Final = (b"-H", b"--header", b"--headers", b"-e", b"--env", b"--set")
 """A name may follow these, and then its value."""

@@ -13,7 +13,9 @@ from mcp_audit.protocol.jsontext import unescape
 from mcp_audit.relay.redaction import commands, documents, encoded, members, pem, providers, tables, tokens, values
 from mcp_audit.relay.redaction.contexts import CONTEXTS
 from mcp_audit.relay.redaction.decoding import COLOUR_HINT, COLOURS, ENTITIES, JSON, PERCENT, Decoded, Encoding
+from mcp_audit.relay.redaction.name_hint import name_hint_in_parts
 from mcp_audit.relay.redaction.names import LONGEST, Names
+from mcp_audit.relay.redaction.prefilter import Prefilter
 from mcp_audit.relay.redaction.spans import Span, in_order, linear, options, position, regex, span_of
 from mcp_audit.relay.redaction.syntax import Syntax
 
@@ -88,9 +90,17 @@ class Detector:
             (tables.COPY_HINT, partial(tables.find_copied, names=names)),
             *((context.hint, context.find) for context in CONTEXTS),
         ]
+        substitutes = {
+            providers.HINT: providers.PREFILTER,
+            commands.HINT: commands.PREFILTER,
+            syntax.hint: name_hint_in_parts(names.added),
+        }
         if secrets:
             any_known = b"|".join(map(re2.escape, secrets))
             self._rules.append((any_known, lambda text: _matches(re2.compile(any_known, options()), "secret", text)))
+            substitutes[any_known] = list(map(re2.escape, secrets))
+        parts = [part for hint, _ in self._rules for part in substitutes.get(hint, [hint])]
+        self.prefilter = None if patterns or self._anywhere else Prefilter(parts)
         scan = re2.Set.SearchSet(options())
         for hint, _ in self._rules:
             scan.Add(hint)

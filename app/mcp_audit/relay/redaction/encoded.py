@@ -24,7 +24,7 @@ def _in_base64(prefix: bytes, offset: int) -> bytes:
     end = (offset + len(prefix)) * 4 // 3
     own = binascii.b2a_base64(bytes(offset) + prefix)[-(-offset * 4 // 3) : end]
     # A group that encodes letters or digits starts with one of few characters. That rules out most images.
-    return rb"%b[\w+/-]{%d}(?:[L-Za-e][\w+/-]{3}){3}" % (re2.escape(own), -end % 4)
+    return rb"%b%b(?:[L-Za-e][\w+/-]{3}){3}" % (re2.escape(own), rb"[\w+/-]" * (-end % 4))
 
 
 _BY_OFFSET: Final = [b"|".join(_in_base64(prefix, offset) for prefix in _PREFIXES) for offset in range(3)]

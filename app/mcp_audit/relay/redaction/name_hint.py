@@ -40,9 +40,21 @@ _PUNCTUATION = rb"[\s\"'`\\:=>,(\[\]|*]|\\[nrt]|\\u003[eE]"
 _UP_TO_VALUE = rb"(?:%b)(?:%b|[&+-]|(?i:value|str|string)|[0-9]+(?:\t|\\+t|%b))*" % (_PUNCTUATION, _PUNCTUATION, _ARROW)
 _RANDOM = rb"[^\s\"'\\]*(?:[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z]|[0-9]{8}-)"
 
+_NAMES_IN_A_PART = 20
+"""Hyperscan refuses a pattern with many more."""
+
 
 def name_hint(added: Iterable[bytes]) -> bytes:
     """`added` are the plain names from `redact.keys`."""
+    return b"|".join(_hints([b"|".join(_names(added))]))
+
+
+def name_hint_in_parts(added: Iterable[bytes]) -> list[bytes]:
+    names = _names(added)
+    return _hints([b"|".join(names[at : at + _NAMES_IN_A_PART]) for at in range(0, len(names), _NAMES_IN_A_PART)])
+
+
+def _names(added: Iterable[bytes]) -> list[bytes]:
     endings = [ending.replace(b"-", b"[-_. ]?") for ending in words(" ".join(ENDINGS.values())) - {b"token"}]
     in_any_case = (
         *sorted((*endings, *map(_spelt_any_way, added))),
@@ -52,10 +64,13 @@ def name_hint(added: Iterable[bytes]) -> bytes:
         rb"(?:[^a-z]|^|\\[nrt])(?:%b)" % b"|".join(sorted(set(SHORT) - words("key keys tokens"))),
         b"-key|[a-z]pass",
     )
-    name = rb"(?:(?i:%b)|Pass|Pw|Pat|Auth|Salt|Creds|KEYS?|TOKENS)%b" % (b"|".join(in_any_case), _QUALIFIED)
-    bound = b"(?:%b|%b)%b" % (name, _WITH_A_TAIL, _BINDS)
+    return [*(b"(?i:%b)" % name for name in in_any_case), b"Pass|Pw|Pat|Auth|Salt|Creds|KEYS?|TOKENS"]
+
+
+def _hints(groups_of_names: list[bytes]) -> list[bytes]:
+    bound = [b"(?:%b)%b%b" % (names, _QUALIFIED, _BINDS) for names in groups_of_names]
     weak = _WEAK + _UP_TO_VALUE + _RANDOM
-    return b"|".join((bound, _FLAG_OR_VARIABLE, _LAST_WORD_OF_A_LINE, _KEY_IN_CODE, _AZURE_KEY, weak))
+    return [*bound, _WITH_A_TAIL + _BINDS, _FLAG_OR_VARIABLE, _LAST_WORD_OF_A_LINE, _KEY_IN_CODE, _AZURE_KEY, weak]
 
 
 def _spelt_any_way(name: bytes) -> bytes:

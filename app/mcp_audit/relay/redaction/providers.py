@@ -95,8 +95,10 @@ _UNCOUNTED: Final = {
     "telegram-token": r"[0-9]:AA[\w-]{8}",
     "terraform-token": r"\.atlasv1\.",
 }
-_PREFIXED: Final = "|".join(shape for kind, shape in PROVIDERS.items() if kind not in _UNCOUNTED)
-HINT: Final = b"%b(?:%b)|%b" % (WORD_START, _PREFIXED.encode(), "|".join(_UNCOUNTED.values()).encode())
+_PREFIXED: Final = [shape.encode() for kind, shape in PROVIDERS.items() if kind not in _UNCOUNTED]
+_ANYWHERE: Final = [shape.encode() for shape in _UNCOUNTED.values()]
+HINT: Final = b"%b(?:%b)|%b" % (WORD_START, b"|".join(_PREFIXED), b"|".join(_ANYWHERE))
+PREFILTER: Final = [b"%b(?:%b)" % (WORD_START, shape) for shape in _PREFIXED] + _ANYWHERE
 
 
 def find(text: bytes) -> Iterator[Span]:

@@ -32,6 +32,7 @@ _RESULTS = tuple(
     for name in ("content", "structuredContent", "contents", "messages")
 )
 _REPEAT_THE_BODY = (b"mcp-param-", b"mcp-name")
+_NEVER_REPEAT = frozenset(b"traceparent x-request-id x-correlation-id x-amzn-trace-id sentry-trace b3 cf-ray".split())
 _NO_SECRET = re.compile(rb"\{\}|\[\]|(?:\[redacted:[0-9a-f]{12}\][ ,;:|=]*)+")
 _MARKER = re.compile(rb"\[redacted:([0-9a-f]{12})\]")
 _MAY_DIFFER = re.compile(rb"[\s\x1b]")
@@ -67,7 +68,7 @@ class _HeaderCache(dict[Header, bytes]):
             self.clear()
             self.kinds.clear()
         line = self._redact(*header)
-        if len(header[0]) + len(header[1]) <= 2048:
+        if header[0] not in _NEVER_REPEAT and len(header[0]) + len(header[1]) <= 2048:
             self[header] = line
         return line
 
@@ -75,7 +76,7 @@ class _HeaderCache(dict[Header, bytes]):
 class Redactor:
     """Safe to share between threads. `known` are values that are secret wherever they turn up."""
 
-    def __init__(self, settings: Settings, known: Iterable[str] = ()) -> None:
+    def __init__(self, settings: Settings, known: Iterable[str] = (), use_prefilter: bool = False) -> None:
         self._arguments = Redactor, settings, (known := tuple(known))
         redact, omit = settings.redact, settings.omit
         key = hashlib.sha256((redact.fingerprint_key or state.secret(settings, "redaction.key")).encode()).digest()
@@ -86,10 +87,14 @@ class Redactor:
         if omit.results:
             self._paths += [paths.parse_path(path, "omitted") for path in _RESULTS]
         self._detector = Detector(Names(redact.keys, redact.allow), redact.patterns, known) if redact.enabled else None
+        prefilter = self._detector.prefilter if self._detector and use_prefilter and not self._paths else None
+        self.may_change: Callable[[bytes], bool] = prefilter.may_match if prefilter else lambda _: True
+        """The quickest pass. If it says no, the payload is recorded as it is. It pays off only with much traffic."""
         self.suspects: Callable[[bytes], object] = (
             self._detector.suspects if self._detector and not self._paths else lambda _: self._paths
         )
         """A quick pass that says whether a payload needs the costly one."""
+        self._has_own_names = bool(redact.keys)
         self._lines = _HeaderCache(self._redact_header)
         self._line = self._lines.__getitem__
 
@@ -152,14 +157,17 @@ class Redactor:
                 (name, self._marker(value) if name.lower().startswith(b"mcp-param-") else value)
                 for name, value in headers
             ]
-        return b"\n".join((self._line((b"", start)), *map(self._line, headers)))
+        return b"\n".join([self._lines[b"", start], *map(self._line, headers)])
 
     def kinds(self, head: bytes) -> Kinds:
         """The kinds of the secrets in a head that this redactor has just returned. A session id has none."""
-        known = self._lines.kinds
-        return tuple(filter(None, map(known.get, dict.fromkeys(_MARKER.findall(head))))) if known else ()
+        if not (known := self._lines.kinds) or (start := head.find(b"[redacted:")) < 0:
+            return ()
+        return tuple(filter(None, map(known.get, dict.fromkeys(_MARKER.findall(head, start)))))
 
     def _redact_header(self, name: bytes, value: bytes) -> bytes:
+        if name in _NEVER_REPEAT and not (self.may_change(value) or self._has_own_names):
+            return b"%b: %b" % (name, value)
         name = name.lower()
         if self._detector and not _MARKER.fullmatch(value):
             value, kinds = self._header_value(name, value, self._detector.names)

@@ -1,0 +1,79 @@
+"""A scan with Hyperscan, several times as fast as RE2's, that rules out most payloads.
+
+It only decides whether RE2 needs to look, so its patterns may match more than the hints do, but never less.
+"""
+
+import logging
+import threading
+from collections.abc import Sequence
+from typing import Any, Final
+
+log = logging.getLogger("mcp_audit")
+
+COMPILE_AFTER: Final = 2**18
+"""Compiling takes a quarter of a second, so it waits until this many bytes have come."""
+_AT_SIGN: Final = ord("@")
+_UNUSUAL: Final = rb"[\x00\x0b]"
+"""A NUL may mean UTF-16. A vertical tab is white space to Hyperscan, but not to RE2."""
+
+
+class _Database(threading.local):
+    """Each thread gets working memory of its own."""
+
+    def __init__(self, compiled: Any) -> None:
+        import hyperscan
+
+        self.parts = compiled.scan, hyperscan.Scratch(compiled)
+
+
+class Prefilter:
+    def __init__(self, patterns: Sequence[bytes]) -> None:
+        self._patterns = [*patterns, _UNUSUAL]
+        self._bytes_left = COMPILE_AFTER
+        self._main: _Database | None = None
+
+    def may_match(self, data: bytes) -> bool:
+        if self._main is None:
+            self._count(len(data))
+            return True
+        try:
+            scan, scratch = self._main.parts
+            scan(data, _stop, 0, None, scratch)
+            if _AT_SIGN in data:
+                scan, scratch = self._user_in_url.parts
+                scan(data, _stop, 0, None, scratch)
+        except self._stopped:
+            return True
+        return False
+
+    def compile(self) -> None:
+        """Hyperscan is not built for every platform. Without it, RE2 reads everything."""
+        try:
+            import hyperscan
+        except ImportError:
+            return
+        # These stop the scan at every URL, so they run only on text that has an @.
+        user_in_url = [pattern for pattern in self._patterns if b"://" in pattern and pattern.endswith(b"@")]
+        others = [pattern for pattern in self._patterns if pattern not in user_in_url]
+        try:
+            self._stopped, self._user_in_url = hyperscan.error, _compiled(user_in_url)
+            self._main = _compiled(others)
+        except hyperscan.error:
+            log.info("Hyperscan refuses a name in redact.keys or a known secret, so the slower scan is used.")
+
+    def _count(self, size: int) -> None:
+        if 0 < self._bytes_left <= size:
+            threading.Thread(target=self.compile, name="prefilter").start()
+        self._bytes_left -= size
+
+
+def _compiled(patterns: list[bytes]) -> _Database:
+    import hyperscan
+
+    database = hyperscan.Database()
+    database.compile(expressions=patterns, flags=hyperscan.HS_FLAG_SINGLEMATCH)
+    return _Database(database)
+
+
+def _stop(*_match: object) -> bool:
+    return True
