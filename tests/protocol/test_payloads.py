@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_audit.protocol.messages import split
-from mcp_audit.relay.http.readers import ReplyReader
+from mcp_audit.relay.http.readers import ReplyReader, whole_body
 
 MESSAGES = st.lists(
     st.fixed_dictionaries(
@@ -75,3 +75,31 @@ def test_messages_past_the_allowance_are_kept_in_blocks_and_answers_apart(form, 
 
 def test_json_lines_may_begin_with_a_byte_order_mark():
     assert ids(feed(ReplyReader(False), b'\xef\xbb\xbf{"id":1,"result":{}}\n{"id":2,"result":{}}\n')) == [1, 2]
+
+
+LINES = [
+    b"event: message",
+    b"event: other",
+    b"id: 7",
+    b"id: ",
+    b"id: \xc3\xa9",
+    b'data: {"id":1}',
+    b"data: ",
+    b"",
+    b": hi",
+]
+USUAL = [b'event: message\ndata: {"id":1}\n\n', b"id: a_1\r\nevent: message\r\ndata:  [1]\r\n\r\n", b'{"id":1}']
+
+
+@given(
+    st.lists(st.sampled_from(USUAL * 6 + [line + end for line in LINES for end in (b"\n", b"\r")]), max_size=4),
+    st.booleans(),
+)
+def test_a_body_that_is_read_in_one_step_gives_what_the_reader_gives(parts, labelled_sse):
+    body = b"".join(parts)
+    assert whole_body(body, labelled_sse) in (None, feed(ReplyReader(labelled_sse), body, True))
+
+
+def test_the_usual_bodies_are_read_in_one_step():
+    assert whole_body(USUAL[0] + USUAL[1], True) == [(b'{"id":1}', 8, None, None), (b" [1]", 4, "a_1", None)]
+    assert whole_body(USUAL[2], False) == [(USUAL[2], 8, None, None)]

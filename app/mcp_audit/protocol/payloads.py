@@ -15,8 +15,13 @@ Payload = tuple[bytes, int, str | None, Literal["invalid", "http"] | None]
 _LARGEST_PARSED: Final = 2**18
 _MOST_PARSES: Final = 32
 _MOST_VALUES: Final = 256
+_CR: Final = ord("\r")
 _TAIL: Final = 64
 _JSON_START: Final = re.compile(rb"(?:\xef\xbb\xbf)?\s*+[{\[]")
+_USUAL_EVENT: Final = re.compile(
+    rb"(?:event: message\n)?(?:id: ([!-~]++)\n)?(?:event: message\n)?data: ([^\n]++)\n\n|(?s:.)+"
+)
+"""An event's id and data, or else all that is left."""
 
 
 class Documents:
@@ -129,6 +134,16 @@ class Events:
         found = self._other.feed(text + b"\n" if text and not last else text, last)
         found += [(line, size, None, None) for line, size in lines if size > len(line)]
         return [(data, size, None, None if _JSON_START.match(data) else "http") for data, size, _, _ in found]
+
+
+def usual_events(stream: bytes) -> list[Payload] | None:
+    """The payloads of a whole stream, read in one step. None unless each event is written as the SDKs write it."""
+    if _CR in stream and _CR in (stream := stream.replace(b"\r\n", b"\n")):
+        return None
+    events = _USUAL_EVENT.findall(stream)
+    if not (events and events[-1][1]):
+        return None
+    return [(data, len(data), event_id.decode() or None, None) for event_id, data in events]
 
 
 def _payload(event: Event) -> Payload:

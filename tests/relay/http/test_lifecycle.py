@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections import Counter
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import httpx
 import psutil
@@ -204,14 +204,14 @@ def test_nothing_is_lost_or_doubled_while_postgresql_is_stopped(home, server):
 
 
 @contextmanager
-def full_disk(proxy):
-    """No file of the relay's may grow past the journal's present size."""
+def full_disk(proxy, room=10):
+    """No file of the relay's may grow by more than `room` past the journal's present size."""
     if not hasattr(psutil, "RLIMIT_FSIZE"):
         pytest.skip("Needs Linux, to limit another process's files")
     proxy.client.post("/", json=call("first", text="x" * 4096))
     relay = proxy.family()[0]
     [segment] = (each for each in proxy.home.rglob("*.seg") if ACCESS_LOG not in str(each.relative_to(proxy.home)))
-    relay.rlimit(psutil.RLIMIT_FSIZE, (segment.stat().st_size + 10, psutil.RLIM_INFINITY))
+    relay.rlimit(psutil.RLIMIT_FSIZE, (segment.stat().st_size + room, psutil.RLIM_INFINITY))
     yield
     relay.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
 
@@ -234,6 +234,30 @@ def test_a_full_disk_gives_503_until_there_is_room(home, server):
             with full_disk(proxy):
                 server.requests[2].reply(result(text="never seen"))
                 assert read_until(sock, b"Free space").startswith(b"HTTP/1.1 503")
+
+
+def test_calls_that_share_a_failed_journal_write_are_not_forwarded(home, server):
+    with Proxy(home, "--target", server.url) as proxy, ExitStack() as stack:
+        server.script = lambda request: None
+        sockets = [stack.enter_context(proxy.raw(http_request("/", call("warm")))) for _ in range(8)]
+        eventually(lambda: len(server.requests) == 8)
+        server.script = answer
+        for request in list(server.requests):  # The proxy then has a connection ready for each call.
+            request.reply(result())
+        for sock in sockets:
+            read_until(sock, b"done")
+        relay = proxy.family()[0]
+        with full_disk(proxy, room=1000):  # Enough for the first call's event, which is written alone.
+            relay.suspend()
+            eventually(lambda: relay.status() == psutil.STATUS_STOPPED)
+            for number, sock in enumerate(sockets):
+                sock.sendall(http_request("/", call("together", number)))
+            relay.resume()
+            statuses = [read_until(sock, b"}}")[9:12] for sock in sockets]
+        assert sorted(statuses)[1:] == [b"503"] * 7
+        assert len(server.requests) == 9
+        proxy.client.post("/", json=call("last")).raise_for_status()
+        assert [found["tool"] for found in proxy.calls(count=18)].count("together") == 8
 
 
 def test_a_full_disk_can_be_told_to_let_traffic_pass(home, server):

@@ -7,11 +7,12 @@ import asyncio
 import hmac
 import secrets
 import socket
-from typing import Any, Final
+from typing import Final
 
 import msgspec
 
 from mcp_audit.protocol.events import Peer
+from mcp_audit.relay.http.client import Client, RequestHead
 from mcp_audit.relay.http.direct import DirectTransport
 from mcp_audit.relay.http.errors import ProxyError
 from mcp_audit.relay.http.headers import Fields
@@ -68,32 +69,29 @@ class ForwardingListener:
                 lambda: ClientConnection(self._handle, self.connections, self.tasks), sock=self._socket, backlog=4096
             )
 
-    async def _handle(self, scope: Any, receive: Any, send: Any) -> None:
-        named = dict(scope["headers"])
+    async def _handle(self, head: RequestHead, client: Client) -> None:
+        named = dict(head.fields)
         if not hmac.compare_digest(named.get(_TOKEN, b""), self.address.token):
-            return await _send_empty(send, 403, [(b"connection", b"close")])
-        chunks = [await receive()]
-        while chunks[-1].get("more_body"):
-            chunks.append(await receive())
-        body = b"".join(chunk.get("body", b"") for chunk in chunks)
+            return await _send_empty(client, 403, [(b"connection", b"close")])
+        body, complete = bytearray(), False
+        while not complete:
+            chunk, complete = await client.read()
+            body += chunk
         peer = msgspec.json.decode(bytes.fromhex(named[_PEER].decode()), type=Peer)
-        request = UpstreamRequest(
-            scope["method"], Origin("", "", None), scope["raw_path"], scope["headers"], body, peer
-        )
+        request = UpstreamRequest(head.method, Origin("", "", None), head.path, head.fields, bytes(body), peer)
         try:
             reply = await self._endpoint.send(request)
         except ProxyError as error:
-            return await _send_empty(
-                send, error.status, [*error.fields, (_ERROR, error.reason.encode().hex().encode())]
-            )
+            fields = [*error.fields, (_ERROR, error.reason.encode().hex().encode())]
+            return await _send_empty(client, error.status, fields)
         try:
-            await send({"type": "http.response.start", "status": reply.status_code, "headers": reply.fields})
+            client.start(reply.status_code, reply.fields)
             async for chunk in ReplyStream(reply):
-                await send({"type": "http.response.body", "body": chunk, "more_body": not reply.done})
+                await client.write(chunk, reply.done)
         finally:
             reply.abandon()
 
 
-async def _send_empty(send: Any, status: int, fields: Fields) -> None:
-    await send({"type": "http.response.start", "status": status, "headers": [(b"content-length", b"0"), *fields]})
-    await send({"type": "http.response.body", "body": b"", "more_body": False})
+async def _send_empty(client: Client, status: int, fields: Fields) -> None:
+    client.start(status, [(b"content-length", b"0"), *fields])
+    await client.write(b"", True)

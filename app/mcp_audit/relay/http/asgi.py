@@ -4,14 +4,11 @@ import asyncio
 from typing import Any, Final
 from urllib.parse import quote
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
+from mcp_audit.relay.http.client import RequestHead
 from mcp_audit.relay.http.headers import Fields
 from mcp_audit.relay.http.proxy import Proxy
-from mcp_audit.relay.http.request import RequestHead
-
-CANCELS_ON_DISCONNECT: Final = "mcp_audit.cancels_on_disconnect"
-"""An ASGI extension: the server cancels the application when the client leaves, so no task need listen for that."""
 
 _CLIENT_LEFT: Final = "The client disconnected."
 
@@ -27,15 +24,11 @@ class ProxyApp:
             scope["method"],
             scope.get("raw_path") or quote(scope["path"]).encode(),
             scope["query_string"],
-            scope["headers"],
+            [(name.lower(), value) for name, value in scope["headers"]],
             scope.get("scheme", "http"),
             (scope.get("client") or ("",))[0],
         )
-        if CANCELS_ON_DISCONNECT in (scope.get("extensions") or ()):
-            await self._proxy.handle(head, _AsgiClient(receive, send))
-            return
-        head.fields = [(name.lower(), value) for name, value in head.fields]
-        client = _WatchedClient(receive, send)
+        client = _AsgiClient(receive, send)
         try:
             await self._proxy.handle(head, client)
         except asyncio.CancelledError as error:
@@ -46,44 +39,33 @@ class ProxyApp:
 
 
 class _AsgiClient:
-    __slots__ = ("_receive", "_send")
+    """Once the body is read, a second task waits for the client to leave, and then cancels the exchange."""
 
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive = receive
         self._send = send
+        self._head: Message | None = None
+        self._watcher: asyncio.Task[None] | None = None
 
     async def read(self) -> tuple[bytes, bool]:
         message = await self._receive()
         if message["type"] == "http.disconnect":
             raise asyncio.CancelledError(_CLIENT_LEFT)
-        return message.get("body", b""), not message.get("more_body")
-
-    async def start(self, status: int, fields: Fields) -> None:
-        await self._send({"type": "http.response.start", "status": status, "headers": fields})
-
-    async def write(self, chunk: bytes, last: bool) -> None:
-        await self._send({"type": "http.response.body", "body": chunk, "more_body": not last})
-
-
-class _WatchedClient(_AsgiClient):
-    """Once the body is read, a second task waits for the client to leave, and then cancels the exchange."""
-
-    __slots__ = ("_watcher",)
-
-    def __init__(self, receive: Receive, send: Send) -> None:
-        super().__init__(receive, send)
-        self._watcher: asyncio.Task[None] | None = None
-
-    async def read(self) -> tuple[bytes, bool]:
-        chunk, last = await super().read()
+        last = not message.get("more_body")
         if last and (exchange := asyncio.current_task()):
             self._watcher = asyncio.create_task(self._watch(exchange))
-        return chunk, last
+        return message.get("body", b""), last
+
+    def start(self, status: int, fields: Fields) -> None:
+        self._head = {"type": "http.response.start", "status": status, "headers": fields}
 
     async def write(self, chunk: bytes, last: bool) -> None:
+        head, self._head = self._head, None
+        if head:
+            await self._send(head)
         if last:
             self.stop_watching()  # Servers report a finished reply as a disconnect too.
-        await super().write(chunk, last)
+        await self._send({"type": "http.response.body", "body": chunk, "more_body": not last})
 
     def stop_watching(self) -> None:
         if self._watcher:

@@ -1,21 +1,32 @@
 """What the connections to clients and to servers have in common."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Final, cast
 from weakref import WeakKeyDictionary
 
 _WORTH_A_WRITE: Final = 2**14
 
 
-class _Outbox(list["BufferedConnection"]):
+class Outbox(list["BufferedConnection"]):
+    """The connections of one event loop that have bytes to send at the end of its turn."""
+
+    write_journal: Callable[[], bool] | None = None
+    """Called before any bytes go out. If it gives False, the connections are cut off instead."""
+
+    @staticmethod
+    def of(loop: asyncio.AbstractEventLoop) -> "Outbox":
+        return _outboxes.setdefault(loop, Outbox())
+
     def flush(self) -> None:
-        wires = self.copy()
+        is_recorded = self.write_journal is None or self.write_journal()
+        connections = self.copy()
         self.clear()
-        for wire in wires:
-            wire.flush()
+        for connection in connections:
+            connection.send_unsent(is_recorded)
 
 
-_outboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, _Outbox] = WeakKeyDictionary()
+_outboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, Outbox] = WeakKeyDictionary()
 
 
 class BufferedConnection(asyncio.Protocol):
@@ -29,7 +40,7 @@ class BufferedConnection(asyncio.Protocol):
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._outbox = _outboxes.setdefault(self._loop, _Outbox())
+        self._outbox = Outbox.of(self._loop)
         self._waiter: asyncio.Future[None] | None = None
         self._unsent: tuple[bytes, ...] = ()
         self._paused = False
@@ -37,20 +48,29 @@ class BufferedConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def flush(self) -> None:
+    def send_unsent(self, is_recorded: bool) -> None:
         parts, self._unsent = self._unsent, ()
-        if parts and not self._transport.is_closing():
+        if not is_recorded:
+            self._transport.abort()
+        elif not self._transport.is_closing():
             self._transport.writelines(parts)
 
+    def _flush(self) -> None:
+        if self._unsent:
+            self._outbox.flush()
+
     def _write(self, before: bytes, body: bytes = b"", after: bytes = b"") -> None:
+        outbox = self._outbox
         if len(body) >= _WORTH_A_WRITE or self._unsent:
+            if not self._unsent:
+                outbox.append(self)
             self._unsent += tuple(filter(None, (before, body, after)))
-            self.flush()
+            outbox.flush()
         elif whole := before + body + after:
             self._unsent = (whole,)
-            if not self._outbox:
-                self._loop.call_soon(self._outbox.flush)
-            self._outbox.append(self)
+            if not outbox:
+                self._loop.call_soon(outbox.flush)
+            outbox.append(self)
 
     def _more(self) -> asyncio.Future[None]:
         """Done at the next `_wake`."""

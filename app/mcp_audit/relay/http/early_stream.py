@@ -30,12 +30,12 @@ class EarlyStream:
         self._other = b""
         """The start of a reply that is no success."""
 
-    async def begin(self) -> None:
+    def begin(self) -> None:
         request = self._request
         request.fields = [*without(request.fields, b"accept-encoding"), (b"accept-encoding", b"identity")]
         head = ProxyError(200, "", list(_FIELDS))
         cors.share(head, request)
-        await self._client.start(200, head.fields)
+        self._client.start(200, head.fields)
 
     async def insert(self, message: bytes, last: bool = False) -> None:
         await self._client.write(b"%b%b\n\n" % (_EVENT_START, message.translate(_ON_ONE_LINE)), last)
@@ -43,13 +43,12 @@ class EarlyStream:
     async def read(self) -> tuple[bytes, bool]:
         return await self._client.read()
 
-    async def start(self, status: int, fields: Fields) -> None:
+    def start(self, status: int, fields: Fields) -> None:
         encodings = joined(fields, b"content-encoding")
         self._decoder = Decoder(encodings, self._request.config.settings.max_body) if encodings else None
         self._status = status
         self._type = joined(fields, b"content-type").partition(b";")[0].strip().lower() if status == 200 else b""
-        if self._type == b"application/json":
-            await self._client.write(_EVENT_START, False)
+        self._before = _EVENT_START
 
     async def write(self, chunk: bytes, last: bool) -> None:
         if self._decoder:
@@ -57,7 +56,8 @@ class EarlyStream:
         if self._type == b"text/event-stream":
             await self._client.write(chunk, last)
         elif self._type == b"application/json":
-            await self._client.write(chunk.translate(_ON_ONE_LINE) + (b"\n\n" if last else b""), last)
+            before, self._before = self._before, b""
+            await self._client.write(before + chunk.translate(_ON_ONE_LINE) + (b"\n\n" if last else b""), last)
         else:
             self._other = (self._other + chunk)[:PAYLOAD_LIMIT]
             if last:

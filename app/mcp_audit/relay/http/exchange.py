@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Final
 
 import httpx
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mcp_audit.base import offload
@@ -37,20 +38,17 @@ _REFUSED_READ_SECONDS: Final = 0.5
 _METADATA: Final = Area.METADATA
 
 
-class Exchange:
-    __slots__ = ("_channel", "_client", "_recorder", "_reply_sender", "_request", "_response", "_sessions", "config")
-
-    def __init__(self, recorder: Recorder, sessions: SessionOwners, request: ClientRequest, client: Client) -> None:
-        self._recorder = recorder
-        self._sessions = sessions
-        self._request = request
-        self._client = client
-        self.config: ProxyConfig = request.config
-        """The latest. The request keeps the one under which it arrived."""
-        self._channel: ChannelWriter | None = None
-        self._response: ResponseRelay | None = None
-        self._reply_sender: Sender | None = None
-        """Set if a step reads the reply."""
+class Exchange(Struct, eq=False):
+    _recorder: Recorder
+    _sessions: SessionOwners
+    _request: ClientRequest
+    _client: Client
+    config: ProxyConfig
+    """The latest. The request keeps the one under which it arrived."""
+    channel: ChannelWriter | None = None
+    _response: ResponseRelay | None = None
+    _reply_sender: Sender | None = None
+    """Set if a step reads the reply."""
 
     async def end(self, error: BaseException) -> None:
         """Record and answer whatever cut `run` short. Raises it again if it is not ours to handle."""
@@ -64,7 +62,7 @@ class Exchange:
         elif isinstance(error, asyncio.CancelledError) and STOPPING in error.args:
             await self._stop()
         elif isinstance(error, asyncio.CancelledError) and error.args and isinstance(error.args[0], AccessEnded):
-            await (self._fail if self._channel else self._refuse)(error.args[0])
+            await (self._fail if self.channel else self._refuse)(error.args[0])
         else:
             if isinstance(error, asyncio.CancelledError):
                 await self._close("client_left")
@@ -101,7 +99,7 @@ class Exchange:
     async def _begin_stream(self, message: bytes) -> None:
         if b"text/event-stream" in self._request.named.get(b"accept", b"").lower():
             self._client = stream = EarlyStream(self._client, self._request)
-            await stream.begin()
+            stream.begin()
             await stream.insert(message)
 
     async def run(self) -> None:
@@ -125,6 +123,8 @@ class Exchange:
         request.plain = b""
         if request.legacy and (stream := sessions.stream_of(request)):
             stream.note_requests(request.summary)
+        if upstream.command:  # Its bytes go to a pipe, at once.
+            recorder.write_deferred()
         if match.area is _METADATA and request.method == "GET":
             reply = await self._find_metadata(match)
         else:
@@ -188,12 +188,12 @@ class Exchange:
         start = b"%b %b" % (request.method.encode(), with_query(request.path, request.query))
         hidden = body is not None and (body.redacted or body.truncated)
         head = self._recorder.redactor.head(start, request.fields, hide_mirrors=hidden)
-        self._channel = channel = self._recorder.open(peer, head, body, request.session)
+        self.channel = channel = self._recorder.open(peer, head, body, request.session)
         return channel
 
     async def _refuse(self, answer: ProxyError) -> None:
         request = self._request
-        if not self._channel:
+        if not self.channel:
             if answer.status in (401, 403):  # An unknown caller's request is not recorded in the session that it names.
                 request.session = None
             try:
@@ -232,12 +232,12 @@ class Exchange:
         text = answer.text(self._request.summary)
         cors.share(answer, self._request)
         fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(text)), *answer.fields]
-        if self._channel:
+        if self.channel:
             head = recorder.redactor.head(b"%d" % answer.status, fields)
             body = recorder.body(text, kind=None if answer.verdict else "http")
             with suppress(RecordingError):
-                self._channel.reply(answer.status, head, [body], end=True, verdict=answer.verdict)
-        await self._client.start(answer.status, fields)
+                self.channel.reply(answer.status, head, [body], end=True, verdict=answer.verdict)
+        self._client.start(answer.status, fields)
         await self._client.write(b"" if self._request.method == "HEAD" else text, True)
 
     async def _fail(self, answer: ProxyError) -> None:
@@ -257,8 +257,8 @@ class Exchange:
     async def _close(self, ending: Ending, detail: str | None = None) -> None:
         if self._response:
             await self._response.close(ending, detail)
-        elif self._channel:
-            self._channel.close(ending, detail)
+        elif self.channel:
+            self.channel.close(ending, detail)
 
 
 def _with_client_of(request: Request) -> Sender:

@@ -1,6 +1,6 @@
-"""An HTTP/1.1 server connection for the proxy's ASGI application.
+"""An HTTP/1.1 server connection for the proxy.
 
-uvicorn's own spends a task, an event, a timer and two writes on each request, and tells of a client that left only
+An ASGI server spends a task, an event, a timer and two writes on each request, and tells of a client that left only
 to a second task. This one keeps a task for each connection, and cancels it when the client leaves.
 """
 
@@ -14,12 +14,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, Final
-from urllib.parse import unquote
 
 import httptools
-from starlette.types import ASGIApp, Message
+from msgspec import Struct
+from msgspec.structs import replace
 
-from mcp_audit.relay.http.asgi import CANCELS_ON_DISCONNECT
+from mcp_audit.relay.http.client import Handler, RequestHead
 from mcp_audit.relay.http.connection import BufferedConnection
 from mcp_audit.relay.http.headers import Fields, without
 
@@ -31,38 +31,34 @@ IDLE_SECONDS: Final = 75
 
 _UNREAD_LIMIT: Final = 2**18
 _PIPELINE_LIMIT: Final = 16
-_ASGI: Final = {"version": "3.0", "spec_version": "2.3"}
-_EXTENSIONS: Final[dict[str, object]] = {CANCELS_ON_DISCONNECT: {}}
 _PHRASES: Final = {status.value: status.phrase.encode() for status in HTTPStatus}
 _STATUS_LINES: Final = [b"HTTP/1.1 %d %b" % (code, _PHRASES.get(code, b"")) for code in range(1000)]
 _RESET_ON_CLOSE: Final = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
 _field_line = b": ".join
 
 
-class _QueuedRequest:
-    __slots__ = ("body", "complete", "keep_alive", "scope", "wanted")
-
-    def __init__(self, scope: dict[str, Any], keep_alive: bool) -> None:
-        self.scope = scope
-        self.keep_alive = keep_alive
-        self.body: bytes | bytearray = b""
-        self.complete = False
-        self.wanted = True
+class _QueuedRequest(Struct, gc=False):
+    head: RequestHead
+    is_http11: bool
+    keep_alive: bool
+    body: bytes | bytearray = b""
+    complete: bool = False
+    wanted: bool = True
 
 
 class ClientConnection(BufferedConnection):
-    """One client. An application that returns in the middle of a reply has the connection reset."""
+    """One client. A handler that returns in the middle of a reply has the connection reset."""
 
     __slots__ = (
-        *("_answering", "_app", "_arriving", "_chunked", "_client", "_drained", "_ended", "_fields", "_head"),
+        *("_answering", "_handle", "_arriving", "_chunked", "_address", "_drained", "_ended", "_fields", "_head"),
         *("_head_size", "_idle", "_parser", "_queue", "_scheme", "_task", "_tasks", "_url", "_connections"),
         "_closing",
     )
 
-    def __init__(self, app: ASGIApp, connections: "set[ClientConnection]", tasks: set[asyncio.Task[None]]) -> None:
+    def __init__(self, handle: Handler, connections: "set[ClientConnection]", tasks: set[asyncio.Task[None]]) -> None:
         """It is among `connections` while it is open, and its task among `tasks` while that runs."""
         super().__init__()
-        self._app = app
+        self._handle = handle
         self._connections, self._tasks = connections, tasks
         self._parser: Any = httptools.HttpRequestParser(self)
         self._queue: deque[_QueuedRequest] = deque()
@@ -76,8 +72,8 @@ class ClientConnection(BufferedConnection):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        host, port, *_ = transport.get_extra_info("peername") or ("", 0)
-        self._client = host.removeprefix("::ffff:") if "." in host else host, port
+        host, *_ = transport.get_extra_info("peername") or ("",)
+        self._address = host.removeprefix("::ffff:") if "." in host else host
         self._scheme = "https" if transport.get_extra_info("sslcontext") else "http"
         self._connections.add(self)
         self._task = self._loop.create_task(self._serve())
@@ -143,21 +139,9 @@ class ClientConnection(BufferedConnection):
         path, _, query = self._url.partition(b"?")
         if path[:1] != b"/":
             path = httptools.parse_url(path).path or b"/"
-        text, version = path.decode("latin-1"), parser.get_http_version()
-        scope = {
-            "type": "http",
-            "asgi": _ASGI,
-            "extensions": _EXTENSIONS,
-            "http_version": version,
-            "method": parser.get_method().decode(),
-            "scheme": self._scheme,
-            "path": unquote(text) if "%" in text else text,
-            "raw_path": path,
-            "query_string": query,
-            "headers": self._fields,
-            "client": self._client,
-        }
-        self._arriving = request = _QueuedRequest(scope, version == "1.1" and parser.should_keep_alive())
+        head = RequestHead(parser.get_method().decode(), path, query, self._fields, self._scheme, self._address)
+        is_http11 = parser.get_http_version() == "1.1"
+        self._arriving = request = _QueuedRequest(head, is_http11, is_http11 and parser.should_keep_alive())
         self._url, self._fields, self._head_size, self._idle = b"", [], 0, 0
         self._queue.append(request)
         if len(self._queue) > _PIPELINE_LIMIT:
@@ -184,14 +168,14 @@ class ClientConnection(BufferedConnection):
                 self._wake()
 
     async def _serve(self) -> None:
-        queue, receive, send = self._queue, self._receive, self._send
+        queue = self._queue
         try:
             while True:
                 while not queue:
                     await self._more()
                 self._answering = request = queue.popleft()
                 self._ended = False
-                await self._app(request.scope, receive, send)
+                await self._handle(request.head, self)
                 if not self._ended:
                     return self._reset()
                 self._answering, request.wanted = None, False
@@ -205,37 +189,22 @@ class ClientConnection(BufferedConnection):
             log.exception("A request could not be relayed.")
             self._reset()
 
-    async def _receive(self) -> dict[str, Any]:
+    async def read(self) -> tuple[bytes, bool]:
         request = self._answering
         assert request
         while not (request.complete or request.body):
-            fields = request.scope["headers"]
+            fields = request.head.fields
             if any(name == b"expect" and value.lower() == b"100-continue" for name, value in fields):
-                request.scope["headers"] = without(fields, b"expect")
+                request.head = replace(request.head, fields=without(fields, b"expect"))
                 self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
             await self._more()
-        body, request.body = bytes(request.body), b""
+        body, request.body = request.body, b""
         if self._paused and request.complete and not self._queue:  # Or a client that leaves would go unnoticed.
             self._paused = False
             self._transport.resume_reading()
-        return {"type": "http.request", "body": body, "more_body": not request.complete}
+        return body if type(body) is bytes else bytes(body), request.complete
 
-    async def _send(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            self._head = self._encode_head(message["status"], message["headers"])
-            return
-        body, more = message["body"], message["more_body"]
-        head, self._head, self._ended = self._head, b"", not more
-        if not self._chunked:
-            self._write(head, body)
-        elif body:
-            self._write(b"%b%x\r\n" % (head, len(body)), body, b"\r\n" if more else b"\r\n0\r\n\r\n")
-        else:
-            self._write(head if more else head + b"0\r\n\r\n")
-        if self._drained:
-            await self._drained
-
-    def _encode_head(self, status: int, fields: Fields) -> bytes:
+    def start(self, status: int, fields: Fields) -> None:
         request = self._answering
         assert request
         lines = [_STATUS_LINES[status], *map(_field_line, fields)]
@@ -244,15 +213,26 @@ class ClientConnection(BufferedConnection):
             lines.append(b"connection: close")
         head = b"\r\n".join(lines)
         self._chunked = (
-            b"\ncontent-length:" not in head
+            head.rfind(b"\ncontent-length:") < 0
             and status not in (204, 304)
-            and request.scope["method"] != "HEAD"
-            and request.scope["http_version"] == "1.1"
+            and request.head.method != "HEAD"
+            and request.is_http11
         )
-        return head + (b"\r\ntransfer-encoding: chunked\r\n\r\n" if self._chunked else b"\r\n\r\n")
+        self._head = head + (b"\r\ntransfer-encoding: chunked\r\n\r\n" if self._chunked else b"\r\n\r\n")
+
+    async def write(self, chunk: bytes, last: bool) -> None:
+        head, self._head, self._ended = self._head, b"", last
+        if not self._chunked:
+            self._write(head, chunk)
+        elif chunk:
+            self._write(b"%b%x\r\n" % (head, len(chunk)), chunk, b"\r\n0\r\n\r\n" if last else b"\r\n")
+        else:
+            self._write(head + b"0\r\n\r\n" if last else head)
+        if self._drained:
+            await self._drained
 
     def _close(self) -> None:
-        self.flush()
+        self._flush()
         self._transport.close()
 
     def _decline_upgrade(self, rest: bytes) -> None:
@@ -272,11 +252,11 @@ class ClientConnection(BufferedConnection):
 
     def _reset(self) -> None:
         """A reply without a length ends where its connection does, so only a reset shows that it was cut."""
-        if self._answering and self._answering.scope["http_version"] != "1.1" and not self._transport.is_closing():
+        if self._answering and not self._answering.is_http11 and not self._transport.is_closing():
             with suppress(OSError):
                 self._transport.get_extra_info("socket").setsockopt(
                     socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE
                 )
-            self.flush()
+            self._flush()
             self._transport.abort()
         self._close()

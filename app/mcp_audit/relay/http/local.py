@@ -10,10 +10,10 @@ from msgspec.structs import asdict, replace
 
 from mcp_audit.base.settings import Settings
 from mcp_audit.base.settings.proxy import ProxySettings
+from mcp_audit.relay.http.client import RequestHead
 from mcp_audit.relay.http.config import ProxyConfig
 from mcp_audit.relay.http.headers import Fields
 from mcp_audit.relay.http.proxy import Proxy
-from mcp_audit.relay.http.request import RequestHead
 from mcp_audit.relay.journal.recorder import Recorder
 from mcp_audit.relay.policy.rule_list import check_group_names
 
@@ -63,7 +63,7 @@ class LocalReply:
     async def read(self) -> tuple[bytes, bool]:
         return self._body, True
 
-    async def start(self, status: int, fields: Fields) -> None:
+    def start(self, status: int, fields: Fields) -> None:
         self.status, self.fields = status, fields
         self._started.set()
 

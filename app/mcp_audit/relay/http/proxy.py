@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from mcp_audit.base.settings import state
 from mcp_audit.relay.http.claims import Claims
-from mcp_audit.relay.http.client import Client
+from mcp_audit.relay.http.client import Client, RequestHead
 from mcp_audit.relay.http.config import ProxyConfig
+from mcp_audit.relay.http.connection import Outbox
 from mcp_audit.relay.http.errors import AccessEnded
 from mcp_audit.relay.http.exchange import Exchange
 from mcp_audit.relay.http.replicas import SharedRecord
-from mcp_audit.relay.http.request import ClientRequest, RequestHead
+from mcp_audit.relay.http.request import ClientRequest
 from mcp_audit.relay.http.sessions import SessionOwners
-from mcp_audit.relay.journal.recorder import Recorder
+from mcp_audit.relay.journal.recorder import Recorder, RecordingError
 
 if TYPE_CHECKING:
     from mcp_audit.relay.bridge.bridge import Bridge
@@ -47,10 +48,19 @@ class Proxy:
         self._end_revoked()
         self._connect_bridge(first_worker)
 
+    def share_journal_writes(self, outbox: Outbox) -> None:
+        """Write the events of one turn of the loop together, just before their bytes are sent.
+
+        Only for clients whose bytes go through `outbox`. A turn's first event is still written at once, so that a
+        full disk is nearly always met by a single exchange, which can then be answered.
+        """
+        self.recorder.defer_while(outbox)
+        outbox.write_journal = self._write_journal
+
     async def handle(self, head: RequestHead, client: Client) -> BaseException | None:
         """Cancel it when the client leaves. Gives the error that the client was told of, if there was one."""
-        request = ClientRequest(self.config, head)
-        exchange = Exchange(self.recorder, self.sessions, request, client)
+        request = ClientRequest.of(self.config, head)
+        exchange = Exchange(self.recorder, self.sessions, request, client, self.config)
         self._under_way[exchange] = asyncio.current_task(), request
         try:
             await exchange.run()
@@ -71,6 +81,17 @@ class Proxy:
             if request.identity and request.identity.token and request.identity.token.expires <= now:
                 _end(task, 401, "its token has expired", request.challenge())
 
+    def _write_journal(self) -> bool:
+        try:
+            self.recorder.write_deferred()
+        except RecordingError as error:
+            unrecorded, self.recorder.deferring_channels = set(self.recorder.deferring_channels), []
+            for exchange, (task, _) in self._under_way.items():
+                if exchange.channel and exchange.channel.number in unrecorded:
+                    _end(task, 503, f"it cannot be recorded. {str(error).rstrip('.')}")
+            return False
+        return True
+
     def _connect_bridge(self, first_worker: "ForwardingAddress | None") -> None:
         if self.config.has_commands and not self.bridge:
             from mcp_audit.relay.bridge.bridge import Bridge
@@ -85,7 +106,7 @@ class Proxy:
 
     def _end_revoked(self) -> None:
         for task, request in self._under_way.values():
-            again = ClientRequest(self.config, request.head)
+            again = ClientRequest.of(self.config, request.head)
             if not _still_admitted(request, again):
                 _end(task, 401, "its caller no longer has access", again.challenge())
             elif request.match and request.match.route.prefix not in self.config.routes.all:

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Final
 
 from mcp_audit.protocol.messages import MOST_MESSAGES
-from mcp_audit.protocol.payloads import Documents, Events, Payload
+from mcp_audit.protocol.payloads import Documents, Events, Payload, usual_events
 from mcp_audit.relay.http.encoding import Decoder, UndecodableError
 
 DECODED_LIMIT: Final = 2**28
@@ -20,6 +20,15 @@ _SNIFFED: Final = 2**12
 _SSE_START: Final = re.compile(rb"(?:\xef\xbb\xbf)?(?:(?:(?:event|id|retry)?:[^\r\n]*+)?[\r\n])*+data: ?[{\[\r\n]")
 _ANSWER: Final = re.compile(rb'"(?:result|error)"\s*+:')
 _EVENT_END: Final = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+
+
+def whole_body(body: bytes, is_stream: bool) -> list[Payload] | None:
+    """What a `ReplyReader` would give for a short body of the usual form that came in one piece. None for any other."""
+    if len(body) > _STEP:
+        return None
+    if is_stream:
+        return usual_events(body)
+    return [(body, len(body), None, None)] if body[:1] == b"{" else None
 
 
 class ReplyReader:

@@ -14,9 +14,9 @@ from mcp_audit.protocol.outline import LARGEST_READ_INLINE
 from mcp_audit.protocol.payloads import Payload
 from mcp_audit.relay.http import legacy
 from mcp_audit.relay.http.bodies import Expected
-from mcp_audit.relay.http.callers import KEY_FIELD, UnknownCallerError
+from mcp_audit.relay.http.callers import KEY_FIELD, Identity, UnknownCallerError
 from mcp_audit.relay.http.claims import Claim, Claims
-from mcp_audit.relay.http.client import Client
+from mcp_audit.relay.http.client import Client, RequestHead
 from mcp_audit.relay.http.config import ProxyConfig
 from mcp_audit.relay.http.encoding import Decoder, UndecodableError
 from mcp_audit.relay.http.errors import ProxyError
@@ -36,40 +36,42 @@ _FORM: Final = re.compile(rb"[\w.-]+=")
 _JSON_START: Final = re.compile(rb"(?:\xef\xbb\xbf)?[\s\[]*+\{\s*+\"")
 
 
-class RequestHead(Struct, gc=False):
+class ClientRequest(Struct, eq=False, gc=False):
+    config: ProxyConfig
+    head: RequestHead
     method: str
     path: bytes
-    """As the client spelt it, like the query."""
     query: bytes
     fields: Fields
-    scheme: str
+    named: dict[bytes, bytes]
     address: str
+    trusted: bool
+    match: RouteMatch | None
+    identity: Identity | None
+    session: str | None = None
+    claim: Claim | None = None
+    body: bytes = b""
+    plain: bytes = b""
+    """The body without its content encoding."""
+    summary: bytes = b""
+    """`plain` or, if that is large, the outlines of its messages."""
+    complete: bool = False
+    is_rpc: bool = False
+    legacy: bool = False
+    anonymous: bool = False
+    carries_tokens: bool = False
+    unreadable: str | None = None
 
-
-class ClientRequest:
-    __slots__ = (
-        *("address", "anonymous", "body", "carries_tokens", "claim", "complete", "fields", "identity", "is_rpc"),
-        *("legacy", "method", "named", "path", "match", "plain", "query", "head", "session", "config", "summary"),
-        *("trusted", "unreadable"),
-    )
-
-    def __init__(self, config: ProxyConfig, head: RequestHead) -> None:
-        self.config = config
-        self.head = head
-        self.method, self.path, self.query, self.fields = head.method, head.path, head.query, head.fields
-        self.named = dict(self.fields)
-        self.address = head.address
-        self.trusted = config.guard.trusts(self.address)
-        if self.trusted:
-            self.address = config.guard.client_behind(self.address, self.fields)
-        self.match = config.routes[self.path]
-        self.identity = config.local_identity or config.callers.identify(self.named, self.address, self.trusted)
-        self.session: str | None = None
-        self.claim: Claim | None = None
-        self.body = self.plain = self.summary = b""
-        """As it came; decoded; and decoded or, if it is large, the outlines of its messages."""
-        self.complete = self.is_rpc = self.legacy = self.anonymous = self.carries_tokens = False
-        self.unreadable: str | None = None
+    @staticmethod
+    def of(config: ProxyConfig, head: RequestHead) -> "ClientRequest":
+        path, fields, address = head.path, head.fields, head.address
+        named, trusted = dict(fields), config.guard.trusts(address)
+        if trusted:
+            address = config.guard.client_behind(address, fields)
+        identity = config.local_identity or config.callers.identify(named, address, trusted)
+        return ClientRequest(
+            config, head, head.method, path, head.query, fields, named, address, trusted, config.routes[path], identity
+        )
 
     def admit(self, claims: Claims) -> RouteMatch:
         """Raises ProxyError, as do the other checks."""
@@ -161,15 +163,14 @@ class ClientRequest:
 
     def payloads(self) -> tuple[list[Payload], Expected]:
         """The body for the record, if there is one."""
-        content_type = self.named.get(b"content-type", b"").lower()
-        is_form = content_type.startswith(b"application/x-www-form")
+        is_form, may_be_utf7 = _read_content_type(self.named.get(b"content-type", b""))
         self.carries_tokens = bool(is_form and _FORM.match(self.plain, 0, 1024)) or _is_token_path(self.path)
         if not self.body:
             return [], "rpc"
         expected = self.match is not None and self.match.area in _RPC_AREAS
         self.is_rpc = expected and (not self.carries_tokens or b'"jsonrpc"' in self.plain)
         # Some servers read UTF-7 where it is declared, and others ignore that. We cannot tell what this one will run.
-        is_ambiguous = b"7" in content_type and b"+" in self.plain and b"charset" in content_type
+        is_ambiguous = may_be_utf7 and b"+" in self.plain
         payload: Payload = (self.plain, len(self.plain or self.body), None, "invalid" if is_ambiguous else None)
         return [payload], "rpc" if self.is_rpc else "tokens" if self.carries_tokens else "anything"
 
@@ -262,6 +263,13 @@ class ClientRequest:
         return ProxyError(
             404, "mcp-audit forwards nothing at this path. Check the URL, or name the path in pass_paths."
         )
+
+
+@lru_cache(64)
+def _read_content_type(value: bytes) -> tuple[bool, bool]:
+    """Whether it is that of a form, and whether it may declare UTF-7."""
+    value = value.lower()
+    return value.startswith(b"application/x-www-form"), b"charset" in value and b"7" in value
 
 
 @lru_cache(64)

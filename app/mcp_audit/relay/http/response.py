@@ -5,6 +5,8 @@ from functools import partial
 from time import monotonic
 from typing import Final, Protocol
 
+from msgspec import Struct
+
 from mcp_audit.base import offload
 from mcp_audit.protocol.events import Body, Ending
 from mcp_audit.protocol.payloads import Payload
@@ -12,7 +14,7 @@ from mcp_audit.relay.http import legacy, oauth
 from mcp_audit.relay.http.bodies import Expected, redact, redact_inline, redact_one
 from mcp_audit.relay.http.client import Client
 from mcp_audit.relay.http.headers import HOP_BY_HOP, ORDINARY_CONNECTION, Fields, connection_options, joined, without
-from mcp_audit.relay.http.readers import ReplyReader
+from mcp_audit.relay.http.readers import ReplyReader, whole_body
 from mcp_audit.relay.http.reply_editor import ReplyEditor
 from mcp_audit.relay.http.request import ClientRequest
 from mcp_audit.relay.http.rewriting import Rewriter
@@ -33,75 +35,53 @@ class Editor(Protocol):
         """What the client gets for this chunk."""
 
 
-class ResponseRelay:
-    __slots__ = (
-        *("_channel", "_editor", "_fields", "_issued", "_match", "_reader", "_recorder", "_reply", "_request"),
-        *("_expected", "_steps", "_sessions", "ended", "is_stream", "started", "stream"),
-    )
-
-    def __init__(
-        self,
-        recorder: Recorder,
-        sessions: SessionOwners,
-        request: ClientRequest,
-        match: RouteMatch,
-        channel: ChannelWriter,
-        reply: Reply,
-        sender: Sender | None,
-    ) -> None:
-        """With a `sender`, the messages of the reply go through the pipeline."""
-        self._recorder = recorder
-        self._sessions = sessions
-        self._request = request
-        self._match = match
-        self._channel = channel
-        self._reply = reply
-        self.started = self.ended = False
-        self.stream: legacy.Stream | None = None
-        self._editor: Editor | None = None
-        self._fields: Fields
-        named = dict(reply.fields)
-        self._issued = session_fingerprint(named[b"mcp-session-id"]) if b"mcp-session-id" in named else None
-        self.is_stream = named.get(b"content-type", b"")[:17].lower() == b"text/event-stream"
-        is_encoded = named.get(b"content-encoding", b"identity") != b"identity"
-        encodings = joined(reply.fields, b"content-encoding") if is_encoded else b""
-        self._reader = ReplyReader(self.is_stream, encodings)
-        is_rpc = self.is_stream or (reply.status_code == 200 and request.is_rpc)
-        self._expected: Expected = "rpc" if is_rpc else "tokens" if request.carries_tokens else "anything"
-        self._select_fields(named)
-        self._steps: ReplyEditor | None = None
-        if sender and (pipeline := request.config.pipeline) and reply.status_code not in (204, 304):
-            limit = request.config.settings.max_body
-            self._steps = ReplyEditor(partial(self._edit, pipeline, sender), encodings, limit, self.is_stream)
-            self._fields = without(self._fields, b"content-length", b"content-encoding", b"etag")
-        if request.method == "GET" and not (is_encoded or request.session) and reply.status_code == 200:
-            self._select_editor()
-        if request.config.remembers_sessions:
-            sessions.answered(request, match.route.upstream, reply.status_code, self._issued)
+class ResponseRelay(Struct, eq=False):
+    _recorder: Recorder
+    _sessions: SessionOwners
+    _request: ClientRequest
+    _match: RouteMatch
+    _channel: ChannelWriter
+    _reply: Reply
+    _sender: Sender | None
+    """If it is set, the messages of the reply go through the pipeline."""
+    started: bool = False
+    ended: bool = False
+    is_stream: bool = False
+    stream: legacy.Stream | None = None
+    _fields: Fields = []
+    _issued: str | None = None
+    _encodings: bytes = b""
+    _expected: Expected = "rpc"
+    _reader: ReplyReader | None = None
+    _editor: Editor | None = None
+    _steps: ReplyEditor | None = None
 
     async def relay(self, client: Client) -> None:
-        reply, reader, editor, held = self._reply, self._reader, self._editor, b""
+        self._read_head()
+        reply, editor, held = self._reply, self._editor, b""
         if self.stream:
             self.stream.client = client
-            await self._start(client, [], False)
+            self._start(client, [], False)
         while True:
             chunk = reply.take()
             done = reply.done
-            if (payloads := reader.feed_inline(chunk, done)) is None:
+            if (payloads := self._read_inline(chunk, done)) is None:
                 bodies = await self._read_in_steps(chunk, done, client)
             elif self.stream or (inline := redact_inline(self._recorder.redactor, payloads, self._expected)) is None:
                 bodies = await self._redact(payloads)
             else:
                 bodies = inline
             if self._steps:
-                await self._record(client, bodies)  # What came is journalled before a step sees it.
+                self._record(client, bodies)  # What came is journalled before a step sees it.
                 chunk, bodies = await self._steps.forward(chunk, bool(bodies), done), []
-            elif held or reader.format.may_be_whole:
-                chunk, held = _without_end(held + chunk) if reader.format.may_be_whole else (held + chunk, b"")
+            elif self._reader and self._reader.format.may_be_whole:
+                chunk, held = _without_end(held + chunk)
+            elif held:
+                chunk, held = held + chunk, b""
             if editor:
                 chunk = editor.forward(chunk, done)
             if not self.started:
-                await self._start(client, bodies, done)
+                self._start(client, bodies, done)
             elif bodies or done:
                 self._channel.passed("s2c", bodies, done)
             self.ended = done
@@ -115,18 +95,48 @@ class ResponseRelay:
         if self.ended:
             return
         try:
-            if not self._request.carries_tokens and (rest := self._reader.rest()):
+            if self._reader and not self._request.carries_tokens and (rest := self._reader.rest()):
                 with suppress(RecordingError):
                     self._channel.passed("s2c", await redact(self._recorder.redactor, rest, "rpc"))
         finally:
             self._channel.close(ending, detail)
 
+    def _read_head(self) -> None:
+        request, reply = self._request, self._reply
+        named, status = dict(reply.fields), reply.status_code
+        if b"mcp-session-id" in named:
+            self._issued = session_fingerprint(named[b"mcp-session-id"])
+        if named.get(b"content-type", b"")[:17].lower() == b"text/event-stream":
+            self.is_stream = True
+        elif not (status == 200 and request.is_rpc):
+            self._expected = "tokens" if request.carries_tokens else "anything"
+        is_encoded = named.get(b"content-encoding", b"identity") != b"identity"
+        if is_encoded:
+            self._encodings = joined(reply.fields, b"content-encoding")
+        self._select_fields(named)
+        if self._sender and (pipeline := request.config.pipeline) and status not in (204, 304):
+            edit, limit = partial(self._edit, pipeline, self._sender), request.config.settings.max_body
+            self._steps = ReplyEditor(edit, self._encodings, limit, self.is_stream)
+            self._fields = without(self._fields, b"content-length", b"content-encoding", b"etag")
+        if request.method == "GET" and not (is_encoded or request.session) and status == 200:
+            self._select_editor()
+        if request.config.remembers_sessions:
+            self._sessions.answered(request, self._match.route.upstream, status, self._issued)
+
+    def _read_inline(self, chunk: bytes, done: bool) -> list[Payload] | None:
+        if self._reader is None:
+            if done and not self._encodings and (payloads := whole_body(chunk, self.is_stream)):
+                return payloads
+            self._reader = ReplyReader(self.is_stream, self._encodings)
+        return self._reader.feed_inline(chunk, done)
+
     async def _read_in_steps(self, chunk: bytes, done: bool, client: Client) -> list[Body]:
         """Other calls go on between the steps. A chunk with very many payloads is journalled in parts."""
         bodies, size, pause_at = list[Body](), 0, monotonic() + offload.TURN_SECONDS
+        assert self._reader
         for payloads in self._reader.steps(chunk, done):
             if len(bodies) >= _BODIES_AT_ONCE or size >= _BYTES_AT_ONCE:
-                await self._record(client, bodies)
+                self._record(client, bodies)
                 bodies, size = [], 0
             bodies += await self._redact(payloads)
             size += sum(len(data) for data, *_ in payloads)
@@ -147,18 +157,18 @@ class ResponseRelay:
         self._channel.replaced("s2c", await redact_one(self._recorder.redactor, replacement.data), replacement.step)
         return replacement.data
 
-    async def _record(self, client: Client, bodies: list[Body]) -> None:
+    def _record(self, client: Client, bodies: list[Body]) -> None:
         if not self.started:
-            await self._start(client, bodies, False)
+            self._start(client, bodies, False)
         elif bodies:
             self._channel.passed("s2c", bodies)
 
-    async def _start(self, client: Client, bodies: list[Body], end: bool) -> None:
+    def _start(self, client: Client, bodies: list[Body], end: bool) -> None:
         status = self._reply.status_code
         head = self._recorder.redactor.head(b"%d" % status, self._reply.fields)
         self._channel.reply(status, head, bodies, self._issued, end)
         self.started = True
-        await client.start(status, self._fields)
+        client.start(status, self._fields)
 
     def _select_fields(self, named: dict[bytes, bytes]) -> None:
         reply, dropped = self._reply, HOP_BY_HOP

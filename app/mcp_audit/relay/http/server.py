@@ -17,8 +17,8 @@ from mcp_audit.base.settings import Settings
 from mcp_audit.base.text import printable
 from mcp_audit.base.tuning import tune_for_throughput
 from mcp_audit.relay.bridge.forwarding import ForwardingAddress
-from mcp_audit.relay.http.asgi import ProxyApp
 from mcp_audit.relay.http.config import ProxyConfig, Restrictions
+from mcp_audit.relay.http.connection import Outbox
 from mcp_audit.relay.http.exchange import STOPPING
 from mcp_audit.relay.http.listener import ClientConnection
 from mcp_audit.relay.http.proxy import Proxy
@@ -44,6 +44,7 @@ class ProxyServer:
     ) -> None:
         self._tls = listener_tls(config.settings)
         recorder = Recorder(config.settings, config.secrets, launch)
+        recorder.redactor = config.redactor
         self.proxy = Proxy(config, recorder, SharedRecord.of(config.settings, admin_url), first_worker)
         self.before_accepting: Callable[[], Awaitable[object]] | None = None
         self.on_start: Callable[[], object] | None = None
@@ -90,12 +91,11 @@ class ProxyServer:
         self.should_exit = True
 
     async def _serve(self, listener: socket.socket) -> None:
-        loop, app = asyncio.get_running_loop(), ProxyApp(self.proxy)
+        loop = asyncio.get_running_loop()
+        self.proxy.share_journal_writes(Outbox.of(loop))
         if self.before_accepting:
             await self.before_accepting()
-        server = await loop.create_server(
-            lambda: ClientConnection(app, self._connections, self._tasks), sock=listener, ssl=self._tls, backlog=4096
-        )
+        server = await loop.create_server(self._connect, sock=listener, ssl=self._tls, backlog=4096)
         if self.on_start:
             self.on_start()
         for tick in count():
@@ -120,6 +120,9 @@ class ProxyServer:
         await self._drain(deadline)
         if self.proxy.bridge:
             await self.proxy.bridge.close(0 if self.force_exit else deadline + 1)
+
+    def _connect(self) -> ClientConnection:
+        return ClientConnection(self.proxy.handle, self._connections, self._tasks)
 
     async def _move_clients(self, deadline: float) -> None:
         """Have each client leave after its next reply. An idle connection is closed only once it has been quiet."""

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from functools import lru_cache
 from time import time_ns
 from typing import Any, Literal
@@ -30,7 +30,7 @@ from mcp_audit.protocol.events import (
     Verdict,
 )
 from mcp_audit.relay.journal.bodies import make_body
-from mcp_audit.relay.journal.writer import Journal, new_launch
+from mcp_audit.relay.journal.writer import Journal, encode, new_launch
 from mcp_audit.relay.redaction.redactor import Redactor
 
 log = logging.getLogger("mcp_audit")
@@ -62,6 +62,10 @@ class Recorder:
         self._forwards = settings.on_record_failure == "forward"
         self._channels = itertools.count(1)
         self._failing = False
+        self._unsent: Sized = ()
+        self._deferred: list[bytes] = []
+        self.deferring_channels: list[int] = []
+        """Those with an event that waits for `write_deferred`."""
         self._folder = state.journal_folder(settings)
         try:
             state.journal_note(settings, state.RECORDED).touch(0o600)
@@ -102,14 +106,24 @@ class Recorder:
         if (fill := self._journal.fill) >= 1 and refusable and (fill >= _HARD_LIMIT or _begins_work(event)):
             self._report(_FULL, frames, refusable)
             return False
-        try:
-            self._journal.append(event)
-        except OSError as error:
-            cause = f"The journal cannot be written: {error.strerror}. Free space in the recorder's state folder."
-            self._report(cause, frames, refusable)
-            return False
-        self._failing &= fill >= 1
-        return True
+        if self._unsent and not self._failing:
+            self._deferred.append(encode(event))
+            self.deferring_channels.append(event.channel)
+            return True
+        return self._write(encode(event), frames, refusable)
+
+    def defer_while(self, unsent: Sized) -> None:
+        """Collect events for one write while `unsent` is not empty. The recorder then belongs to one thread.
+
+        Whoever forwards must call `write_deferred` first.
+        """
+        if not self._forwards:
+            self._unsent = unsent
+
+    def write_deferred(self) -> None:
+        """Raises RecordingError. The events are then kept, and go with the next write that succeeds."""
+        if self.deferring_channels:
+            self._write(b"", 0, refusable=True)
 
     def close(self) -> None:
         self.append(
@@ -118,6 +132,17 @@ class Recorder:
             refusable=False,
         )
         self._journal.close()
+
+    def _write(self, record: bytes, frames: int, refusable: bool) -> bool:
+        try:
+            self._journal.write(b"".join([*self._deferred, record]))
+        except OSError as error:
+            cause = f"The journal cannot be written: {error.strerror}. Free space in the recorder's state folder."
+            self._report(cause, frames, refusable)
+            return False
+        self._deferred, self.deferring_channels = [], []
+        self._failing &= self._journal.fill >= 1
+        return True
 
     def _report(self, cause: str, frames: int, refusable: bool) -> None:
         if not self._failing:
@@ -142,15 +167,12 @@ def _redacted(redactor: Redactor, rule: str) -> str:
     return redactor.text(rule)
 
 
-class ChannelWriter:
+class ChannelWriter(msgspec.Struct, gc=False, eq=False):
     """An HTTP exchange or a stdio process. It ends with `end=True` or `close`."""
 
-    __slots__ = ("_number", "_recorder", "_unwritten")
-
-    def __init__(self, recorder: Recorder, number: int, unwritten: Opened | None) -> None:
-        self._recorder = recorder
-        self._number = number
-        self._unwritten = unwritten
+    _recorder: Recorder
+    number: int
+    _unwritten: Opened | None
 
     def reply(
         self,
@@ -164,7 +186,7 @@ class ChannelWriter:
         """The head of an HTTP reply, with the bodies that are complete so far."""
         secrets = self._recorder.redactor.kinds(head)
         at = time_ns() // 1000
-        self._append(Replied(at, self._number, status, head, bodies, session, end, verdict, secrets), bodies)
+        self._append(Replied(at, self.number, status, head, bodies, session, end, verdict, secrets), bodies)
 
     def passed(
         self,
@@ -174,10 +196,10 @@ class ChannelWriter:
         verdict: Verdict | None = None,
         at: int | None = None,
     ) -> None:
-        self._append(Passed(at or time_ns() // 1000, self._number, direction, bodies, end, verdict), bodies)
+        self._append(Passed(at or time_ns() // 1000, self.number, direction, bodies, end, verdict), bodies)
 
     def replaced(self, direction: Direction, body: Body, step: str) -> None:
-        self._append(Replaced(time_ns() // 1000, self._number, direction, body, step), [body])
+        self._append(Replaced(time_ns() // 1000, self.number, direction, body, step), [body])
 
     def decided(self, rpc_id: bytes, rule: str) -> None:
         self.write(self.decision(rpc_id, rule))
@@ -186,26 +208,26 @@ class ChannelWriter:
         self.write(self.note(rpc_id, topic, data))
 
     def decision(self, rpc_id: bytes, rule: str) -> Decided:
-        return Decided(time_ns() // 1000, self._number, self._id_text(rpc_id), _redacted(self._recorder.redactor, rule))
+        return Decided(time_ns() // 1000, self.number, self._id_text(rpc_id), _redacted(self._recorder.redactor, rule))
 
     def note(self, rpc_id: bytes, topic: str, data: bytes) -> CallNoted:
-        return CallNoted(time_ns() // 1000, self._number, self._id_text(rpc_id), topic, self._recorder.body(data))
+        return CallNoted(time_ns() // 1000, self.number, self._id_text(rpc_id), topic, self._recorder.body(data))
 
     def write(self, event: Event) -> None:
         """An event that was made earlier, for any channel."""
         bodies = event.bodies if isinstance(event, Passed) else []
-        self._append(event if event.channel == self._number else replace(event, channel=self._number), bodies)
+        self._append(event if event.channel == self.number else replace(event, channel=self.number), bodies)
 
     def _id_text(self, rpc_id: bytes) -> str:
         return (rpc_id if rpc_id.isdigit() else self._recorder.redactor.payload(rpc_id)).decode(errors="replace")
 
     def join(self, session: str) -> None:
-        self._append(Joined(time_ns() // 1000, self._number, session), [])
+        self._append(Joined(time_ns() // 1000, self.number, session), [])
 
     def close(self, ending: Ending, detail: str | None = None) -> None:
         """Never raises: there is nothing left to refuse."""
         detail = detail and self._recorder.redactor.text(detail)
-        self._recorder.append(Closed(time_ns() // 1000, self._number, ending, detail), 0, refusable=False)
+        self._recorder.append(Closed(time_ns() // 1000, self.number, ending, detail), 0, refusable=False)
 
     def _append(self, event: Event, bodies: list[Body]) -> None:
         # A channel that opened during a gap says who it is before anything else.

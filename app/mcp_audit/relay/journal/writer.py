@@ -70,13 +70,18 @@ def backlog_share(folder: Path, limit: int) -> float:
     return total / max(limit, 1)
 
 
+def encode(event: Event) -> bytes:
+    """An event as a record of a segment."""
+    data = _encode(event)
+    return PREFIX.pack(MARK, len(data), crc32(data)) + data
+
+
 def write_whole_run(folder: Path, events: Iterable[Event]) -> str:
     """Write a run that has ended already, and give its name. It is one segment, so it appears whole or not at all."""
     run = f"{new_launch()}-{os.urandom(4).hex()}"
     with replacing(segment_path(folder, run, 1)) as file:
         file.write(SIGNATURE)
-        for data in map(_encode, events):
-            file.write(PREFIX.pack(MARK, len(data), crc32(data)) + data)
+        file.writelines(map(encode, events))
     return run
 
 
@@ -105,17 +110,18 @@ class Journal:
         self._syncer.start()
 
     def append(self, event: Event) -> None:
-        """Raises OSError, and then leaves nothing of the event behind."""
-        data = _encode(event)
-        record = PREFIX.pack(MARK, len(data), crc32(data)) + data
+        self.write(encode(event))
+
+    def write(self, records: bytes) -> None:
+        """Raises OSError, and then leaves nothing of the records behind."""
         with self._writing:
             if self._size >= SEGMENT_SIZE or self._size * 8 >= self._limit:
                 self._rotate()
                 self.fill = backlog_share(self._folder, self._limit)
             try:
-                written = os.write(self._file, record)
-                while written < len(record):
-                    written += os.write(self._file, memoryview(record)[written:])
+                written = os.write(self._file, records)
+                while written < len(records):
+                    written += os.write(self._file, memoryview(records)[written:])
             except OSError:
                 os.ftruncate(self._file, self._size)
                 os.lseek(self._file, self._size, os.SEEK_SET)
