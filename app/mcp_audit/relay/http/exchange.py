@@ -235,8 +235,10 @@ class Exchange(Struct, eq=False):
         if self.channel:
             head = recorder.redactor.head(b"%d" % answer.status, fields)
             body = recorder.body(text, kind=None if answer.verdict else "http")
-            with suppress(RecordingError):
+            try:
                 self.channel.reply(answer.status, head, [body], end=True, verdict=answer.verdict)
+            except RecordingError:
+                self.channel.close("broken", answer.reason)
         self._client.start(answer.status, fields)
         await self._client.write(b"" if self._request.method == "HEAD" else text, True)
 

@@ -139,6 +139,8 @@ class Recorder:
         except OSError as error:
             cause = f"The journal cannot be written: {error.strerror}. Free space in the recorder's state folder."
             self._report(cause, frames, refusable)
+            if not (refusable or self._forwards):  # Without its end, a call would stay pending.
+                self._deferred.append(record)
             return False
         self._deferred, self.deferring_channels = [], []
         self._failing &= self._journal.fill >= 1
