@@ -15,7 +15,7 @@ _PIECES: Final = (
     (re.compile(r"[0-9]{1,3}"), 1.2),
     (re.compile(r"(?![_./-][A-Za-z])[!-/:-@\[-`{-~]{1,4}"), 0.95),
     (re.compile(r"\s{2,}"), 1.0),
-    (re.compile(f"[{_WIDE}]"), 0.75),
+    (re.compile(f"[{_WIDE}]"), 0.62),
     (re.compile(rf"[^\W\x00-\x7f{_WIDE}]"), 0.3),
     (re.compile(r"[^\w\x00-\x7f]"), 1.0),
 )

@@ -42,8 +42,9 @@ class Tools(TableScreen[ToolStats]):
             Column("P95", lambda row: self._latency(row.p95_ms), right=True),
             Column("P99", lambda row: self._latency(row.p99_ms), right=True, drop_order=1),
             Column("RESULTS", lambda row: _size(row.response_bytes), right=True, drop_order=2),
-            Column("DEFINITION", lambda row: _size(row.definition_bytes), right=True, drop_order=3),
-            Column("", self._bar, 16, drop_order=4),
+            Column("EST. TOKENS", lambda row: _tokens(row.response_tokens_estimate), right=True, drop_order=3),
+            Column("DEFINITION", lambda row: _size(row.definition_bytes), right=True, drop_order=4),
+            Column("", self._bar, 16, drop_order=5),
         ]
 
     def identity(self, row: ToolStats) -> Hashable:
@@ -90,6 +91,10 @@ class Tools(TableScreen[ToolStats]):
 
 def _size(count: int | None) -> Spans:
     return cells.plain(text.size(count) if count else "", "muted")
+
+
+def _tokens(count: int) -> Spans:
+    return cells.plain(f"{count:,}" if count else "", "muted")
 
 
 def _word(name: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from mcp_audit.base import tokens
 from mcp_audit.protocol.constants import Direction, Kind, Status
 from mcp_audit.protocol.jsontext import indented, one_line, replace_lone_surrogates
 from mcp_audit.protocol.messages import members
@@ -166,9 +167,19 @@ class MatchedFrame(Frame):
 
 class CallDetail(Call):
     frames: list[Frame]
+    response_tokens_estimate: int = 0
+
+    def __post_init__(self) -> None:
+        self.response_tokens_estimate = tokens.in_bytes(self.response_bytes)
 
 
-class Figures(Struct):
+class _WithTokens(Struct, kw_only=True):
+    """Declared by keyword, so that it stands after the fields of every subclass."""
+
+    response_tokens_estimate: int = 0
+
+
+class Figures(_WithTokens):
     calls: int
     errors: int
     pending: int
@@ -177,6 +188,9 @@ class Figures(Struct):
     p99_ms: float | None
     request_bytes: int
     response_bytes: int
+
+    def __post_init__(self) -> None:
+        self.response_tokens_estimate = tokens.in_bytes(self.response_bytes)
 
 
 class ToolStats(Figures):

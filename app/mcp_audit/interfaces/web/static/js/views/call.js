@@ -47,6 +47,7 @@ function summary(view, call) {
       HTTP: call.http_status,
       Sent: bytes(call.request_bytes),
       Received: bytes(call.response_bytes),
+      "Est. tokens": call.response_bytes > 0 && `${count(call.response_tokens_estimate)} received`,
       "Asked by the server in": callLink(call.parent_id, `call ${call.parent_id}`),
       "Asked of the client":
         call.questions.length > 0 &&
