@@ -33,7 +33,7 @@ def _print_any_text() -> None:
 
 
 def _run(arguments: list[str]) -> None:
-    gc.set_threshold(50_000)  # Collecting among the imports would take a fifth of a command's time.
+    gc.set_threshold(250_000)  # Collecting among the imports would take a fifth of a command's time.
     if arguments[:1] == ["--"]:
         if command := arguments[1:]:
             from mcp_audit.interfaces.cli.shim import start

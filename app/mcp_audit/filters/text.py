@@ -15,7 +15,8 @@ ESCAPE_LEVELS = 3
 """How deep JSON within strings is unescaped."""
 _WORTH_RE2 = 4096
 """RE2 is several times faster for each byte, and much slower to call."""
-_PLAIN_RUN = re.compile(r'[^\x00-\x1f"\\/\x7f-\U0010ffff]+')
+_PLAIN_RUN = re.compile(r"[ !#-.0-\[\]-~]+")
+"""Printable ASCII but for quotes and slashes, which JSON may escape."""
 _ENVELOPE = ("jsonrpc", "id", "method", "params", "result", "error")
 _PROTOCOL_NAME = re.compile(r"_meta|(?:io\.modelcontextprotocol/)?[a-z][a-zA-Z-]*")
 _ROUTINE_META = ("/protocolVersion", "/clientInfo", "/serverInfo", "traceparent")
@@ -23,7 +24,7 @@ _ROUTINE = re.compile(
     r"(?:accept|content|sec|access-control)(?:-.*)?|host|origin|user-agent|connection|keep-alive|date|server|vary"
     r"|cache-control|transfer-encoding|traceparent|x-accel-buffering|mcp-(?:protocol-version|method)"
 )
-_SPACED = re.compile(r"[^\W\u2e80-\ud7af]|\*")
+_SPACED = r"[^\W\u2e80-\ud7af]|\*"
 _NOT_VALUES = {"params": ("_meta", "name", "progressToken"), "result": ("_meta", "resultType"), "error": ("code",)}
 _BASE64 = rb"(?:[A-Za-z0-9+/=]++|\\/|\\u00(?:2[bB]|3[dD]))*+"
 _DATA_URL = re.compile(rb";base64,%b" % _BASE64)
@@ -103,8 +104,8 @@ class WordNeedle(Needle):
         super().__init__(pattern)
         text = r"\w*".join(map(re.escape, pattern.pieces))
         # Scripts without spaces have no word boundaries.
-        before = r"(?<![^\W\u2e80-\ud7af])(?<!\w[.@+-])" if _SPACED.match(self.text) else ""
-        after = r"(?![^\W\u2e80-\ud7af])(?![.@+-]\w)" if _SPACED.match(self.text[::-1]) else ""
+        before = r"(?<![^\W\u2e80-\ud7af])(?<!\w[.@+-])" if re.match(_SPACED, self.text) else ""
+        after = r"(?![^\W\u2e80-\ud7af])(?![.@+-]\w)" if re.match(_SPACED, self.text[::-1]) else ""
         self.regex = re.compile(before + text + after, re.IGNORECASE)
 
     def in_name(self, name: str) -> bool:

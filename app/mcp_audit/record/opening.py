@@ -7,14 +7,18 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 from typing import Final
 
+from sqlalchemy import Connection
+
 from mcp_audit.base import text
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings, state
+from mcp_audit.protocol.pairing.batch import Batch
+from mcp_audit.protocol.rows import FrameRow
 from mcp_audit.record.access_log import AccessLog
 from mcp_audit.record.approvals.stage import ApprovalsStage
 from mcp_audit.record.evidence.stage import ChainStage
-from mcp_audit.record.findings.stage import FindingsStage
 from mcp_audit.record.indexer.indexer import Indexer
+from mcp_audit.record.indexer.writer import Stage
 from mcp_audit.record.store import health, migrate
 from mcp_audit.record.store.database import BusyError, Database, UnavailableError
 from mcp_audit.record.store.queries import Queries, Query
@@ -122,6 +126,31 @@ class OpenRecord(Queries):
             await asyncio.sleep(_FOLLOW_EVERY)
 
 
+class _FindingsOnDemand:
+    """Loads the checks for the first batch that needs them. Most commands index only their entry in the access log."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._stage: Stage | None = None
+
+    def reset(self) -> None:
+        if self._stage:
+            self._stage.reset()
+
+    def apply(self, connection: Connection, batch: Batch) -> None:
+        if not self._stage:
+            if batch.frames and not batch.sessions and all(map(_is_access_entry, batch.frames)):
+                return
+            from mcp_audit.record.findings.stage import FindingsStage
+
+            self._stage = FindingsStage(self._settings)
+        self._stage.apply(connection, batch)
+
+
+def _is_access_entry(frame: FrameRow) -> bool:
+    return frame.kind == "event" and (frame.method or "").startswith("access/")
+
+
 def behind(lag: float) -> str:
     return f"The record is {text.duration(lag * 1000)} behind: newer traffic is still in the journal, and is left out."
 
@@ -135,7 +164,7 @@ async def open_store(settings: Settings, *, catch_up: bool = True) -> AsyncItera
         record = OpenRecord(
             database,
             settings,
-            Indexer(database, settings, [ApprovalsStage(), FindingsStage(settings), ChainStage(settings)]),
+            Indexer(database, settings, [ApprovalsStage(), _FindingsOnDemand(settings), ChainStage(settings)]),
         )
         if catch_up:
             await record.catch_up()

@@ -3,6 +3,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+from sqlalchemy.ext.asyncio import AsyncEngine
 
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
@@ -121,7 +122,7 @@ async def test_traffic_that_came_after_the_count_is_not_erased(busy_record):
 async def test_an_erasure_that_a_reader_holds_up_is_finished_by_the_next(busy_record):
     record, _ = busy_record
     record.database.patience = 0.1
-    async with record.database.engine.connect() as reader:
+    async with AsyncEngine(record.database.engine).connect() as reader:
         await reader.exec_driver_sql("BEGIN" if record.database.path else "BEGIN ISOLATION LEVEL REPEATABLE READ")
         await reader.exec_driver_sql("SELECT count(*) FROM frames")
         with pytest.raises(AuditError, match="until you run this command again"):

@@ -48,7 +48,7 @@ async def test_new_sessions_cost_no_query_each(any_settings):
             for number in range(500):
                 wire.http(request("ping"), session=f"new-{number}").reply(result())
                 wire.call("a", client=f"client-{number}")
-            event.listen(opened.database.engine.sync_engine, "before_execute", lambda *_: statements.append(1))
+            event.listen(opened.database.engine, "before_execute", lambda *_: statements.append(1))
             await opened.wait_until_indexed()
             assert len(statements) < 100
             assert len((await opened.sessions("", 2000)).items) == 1000

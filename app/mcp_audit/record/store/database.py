@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import URL, Connection, event
+from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError, DisconnectionError
-from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy.util import greenlet_spawn
 
 from mcp_audit.base.files import private
 from mcp_audit.base.settings import state
@@ -83,11 +83,15 @@ class Database:
     async def bare(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Outside any transaction, as maintenance needs."""
         with self._explained():
-            async with self.engine.connect() as connection:
-                return await connection.run_sync(work, *args, **kwargs)
+            # As `AsyncConnection.run_sync` does it. Importing that loads the ORM, a sixth of a command's time.
+            connection = await greenlet_spawn(self.engine.connect)
+            try:
+                return await greenlet_spawn(lambda: work(connection, *args, **kwargs))
+            finally:
+                await asyncio.shield(greenlet_spawn(connection.close))
 
     async def close(self) -> None:
-        await self.engine.dispose()
+        await greenlet_spawn(self.engine.dispose)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -132,14 +136,14 @@ def _try_postgres_lock(connection: Connection) -> None:
     _transaction(connection, f"BEGIN; SET LOCAL lock_timeout = '100ms'; SELECT pg_advisory_xact_lock({_LOCK})", bool)
 
 
-def _sqlite(path: Path) -> AsyncEngine:
+def _sqlite(path: Path) -> Engine:
     try:
         if not path.exists():  # SQLite gives its other files the mode of this one.
             state.folder(path.parent)
             os.close(private(str(path), os.O_CREAT | os.O_RDWR))
     except OSError as error:
         raise StoreError(f"Could not create the database {path}: {error.strerror}. Use another --db.") from None
-    engine = create_async_engine(
+    engine = create_engine(
         URL.create("sqlite+aiosqlite", database=str(path)),
         isolation_level="AUTOCOMMIT",
         connect_args={"timeout": 1},
@@ -148,7 +152,7 @@ def _sqlite(path: Path) -> AsyncEngine:
         pool_use_lifo=True,
     )
 
-    @event.listens_for(engine.sync_engine, "connect")
+    @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: object) -> None:
         try:
             connection.run_async(lambda raw: raw.executescript("".join(f"PRAGMA {line};" for line in _PRAGMAS)))
@@ -159,18 +163,20 @@ def _sqlite(path: Path) -> AsyncEngine:
     return engine
 
 
-def _postgres(connector: postgres.Connector) -> AsyncEngine:
+def _postgres(connector: postgres.Connector) -> Engine:
     if not find_spec("asyncpg"):
         raise StoreError("PostgreSQL needs the extra 'postgres'. Install with: pip install '.[postgres]'")
+    from sqlalchemy.ext.asyncio import create_async_engine
+
     engine = create_async_engine(
         "postgresql+asyncpg://",
         async_creator=connector.connect,
         isolation_level="AUTOCOMMIT",
         hide_parameters=True,
         pool_use_lifo=True,
-    )
+    ).sync_engine
 
-    @event.listens_for(engine.sync_engine, "checkout")
+    @event.listens_for(engine, "checkout")
     def replace_if_closed(connection: Any, *_: object) -> None:
         """After a restart of the server, the pool holds connections that it has closed."""
         if connection.driver_connection.is_closed():

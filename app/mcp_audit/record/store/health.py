@@ -12,8 +12,9 @@ from mcp_audit.record.store import counters
 from mcp_audit.record.store.conditions import PENDING
 from mcp_audit.record.store.schema import calls, frames, sessions, set_aside
 
-SET_ASIDE = set_aside.join(frames, and_(frames.c.id == set_aside.c.frame_id, frames.c.head.is_not(None)))
-"""The frames whose events could not be indexed, and have been neither indexed since nor erased."""
+SET_ASIDE = set_aside.join(frames, and_(frames.c.id == set_aside.c.frame_id + 0, frames.c.head.is_not(None)))
+"""The frames whose events could not be indexed, and have been neither indexed since nor erased.
+The `+ 0` keeps SQLite from starting with the frames, and reading them all."""
 
 
 class Health(Struct):

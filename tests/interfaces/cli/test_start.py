@@ -1,0 +1,36 @@
+"""What keeps the commands that read quick to start, however large the record is."""
+
+import subprocess
+import sys
+
+import pytest
+from sqlalchemy import func, select
+
+from mcp_audit.record.opening import open_store
+from mcp_audit.record.store import health
+from tests.support import cli
+from tests.support.traffic import Traffic
+
+HEAVY = (
+    *("alembic", "anyio", "asyncpg", "httpx", "jsonschema_rs", "mcp", "numpy", "pydantic", "starlette", "textual"),
+    *("rich.console", "sqlalchemy.dialects.postgresql", "sqlalchemy.orm", "mcp_audit.record.findings.stage"),
+)
+
+
+@pytest.mark.parametrize("command", ["calls", "show 1", "stats"])
+def test_a_command_that_reads_imports_nothing_heavy(settings, command):
+    with Traffic(settings) as traffic:
+        traffic.call("search")
+    cli.run("calls")  # This one indexes the call.
+    timed = [sys.executable, "-X", "importtime", "-m", "mcp_audit", *command.split()]
+    done = subprocess.run(timed, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "search" in done.stdout and "sqlalchemy" in imported
+    assert not imported.intersection(HEAVY)
+
+
+async def test_counting_the_events_set_aside_does_not_read_every_frame(settings):
+    query = select(func.count()).select_from(health.SET_ASIDE).compile(compile_kwargs={"literal_binds": True})
+    async with open_store(settings) as record:
+        plan = await record.database.read(lambda db: db.exec_driver_sql(f"EXPLAIN QUERY PLAN {query}").all())
+    assert [step.detail for step in plan if step.detail.startswith("SCAN")] == ["SCAN set_aside"]
