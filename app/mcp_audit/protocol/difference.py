@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from typing import Any, Final, Literal
@@ -13,8 +15,14 @@ from mcp_audit.base.errors import AuditError
 from mcp_audit.protocol.jsontext import replace_lone_surrogates
 
 Path = tuple[str | int, ...]
+Leaf = tuple[Path, Any, Any]
+"""A place, and what each of two documents has there."""
+
+LISTINGS: Final = {"tools": "name", "prompts": "name", "resources": "uri", "resourceTemplates": "uriTemplate"}
+"""The lists in a result whose entries have a name, and the member that holds it."""
 
 _ABSENT: Final = object()
+_SCHEMAS: Final = ("inputSchema", "outputSchema", "requestedSchema")
 _PLAIN: Final = re.compile(r"[\w-]+")
 _STEP: Final = re.compile(r'\.([^.\[\]]+)|\[([0-9]{1,9})\]|\[(\*)\]|\[("(?:[^"\\]|\\.)*")\]')
 
@@ -46,17 +54,30 @@ class _Name(Struct, frozen=True):
 
 
 class Ignored:
-    """Paths that do not count. Each matches at any depth unless it starts with `$.`; `*` is a wildcard in a step."""
+    """Paths that do not count. Each matches at any depth unless it starts with `$.`; `*` is a wildcard in a step.
+
+    A name that is meant for data never hides a part of a definition or a schema. There the path must be spelt out.
+    """
 
     def __init__(self, patterns: Iterable[str] = ()) -> None:
         self._patterns = [(pattern.startswith(("$.", "$[")), _steps(pattern)) for pattern in patterns]
+        self._tool: Path = ()
+
+    def within_tool(self, name: str) -> "Ignored":
+        """For paths that start at the top of this tool's definition."""
+        within = copy(self)
+        within._tool = ("result", "tools", name)
+        return within
 
     def __contains__(self, path: Path) -> bool:
-        return any(
-            (len(path) == len(steps) if anchored else len(path) >= len(steps))
-            and all(map(_fits, reversed(steps), reversed(path)))
-            for anchored, steps in self._patterns
-        )
+        whole = self._tool + path
+        for anchored, steps in self._patterns:
+            start = len(whole) - len(steps)
+            if start < 0 or not all(map(_fits, steps, whole[start:])):
+                continue
+            if start in (0, len(self._tool)) or not (anchored or _is_part_of_a_definition(whole, start)):
+                return True
+        return False
 
 
 def load(text: bytes | Raw | str, number: Callable[[str], Number] = Number) -> Any:
@@ -114,7 +135,22 @@ def differences(
 
 def compare(before: Any, after: Any, ignore: Ignored | None = None, *, nested: bool = False) -> list[Change]:
     """Compare two loaded values. With `nested`, strings that hold JSON objects or arrays are compared as such."""
-    changes, stack = list[Change](), list[tuple[Path, Any, Any]]([((), before, after)])
+    return [as_change(*leaf) for leaf in leaves(before, after, ignore, nested=nested) if leaf[1] != leaf[2]]
+
+
+def leaves(
+    before: Any,
+    after: Any,
+    ignore: Ignored | None = None,
+    *,
+    nested: bool = False,
+    key_shape: Callable[[str], str] | None = None,
+) -> Iterator[Leaf]:
+    """The innermost values of two documents, side by side, whether they differ or not.
+
+    Keys that only one side has are paired if `key_shape` makes them equal. Such a pair is a leaf too.
+    """
+    stack = list[Leaf]([((), before, after)])
     while stack:
         path, old, new = stack.pop()
         if ignore and path in ignore:
@@ -122,10 +158,45 @@ def compare(before: Any, after: Any, ignore: Ignored | None = None, *, nested: b
         if nested and isinstance(old, str) and isinstance(new, str) and old != new:
             old, new = _unwrapped(old, new)
         if type(old) is type(new) and isinstance(old, dict | list):
-            stack += reversed([((*path, step), was, now) for step, was, now in _members(old, new)])
-        elif old != new:
-            changes.append(_change(path, old, new))
-    return changes
+            members = _members(old, new, key_shape) if isinstance(old, dict) else _elements(old, new)
+            stack += reversed([((*path, step), was, now) for step, was, now in members])
+        else:
+            yield path, old, new
+
+
+def is_absent(value: object) -> bool:
+    """Whether this side of a leaf is a place that its document lacks."""
+    return value is _ABSENT
+
+
+def scalars(document: Any) -> Iterator[Any]:
+    """Every key, string and number."""
+    stack = [document]
+    while stack:
+        if isinstance(value := stack.pop(), dict):
+            stack += (*value, *value.values())
+        elif isinstance(value, list):
+            stack += value
+        elif isinstance(value, str | Number):
+            yield value
+
+
+def rewrite(document: dict[str, Any], change: Callable[[Path, Any], Any]) -> dict[str, Any]:
+    """A copy in which each key, and each value that is no object or array, is what `change` makes of it."""
+    top: dict[str, Any] = {}
+    stack = list[Leaf]([((), document, top)])
+    while stack:
+        path, source, target = stack.pop()
+        for step, value in source.items() if isinstance(source, dict) else enumerate(source):
+            if isinstance(value, dict | list):
+                stack.append(((*path, step), value, new := type(value)()))
+            else:
+                new = change((*path, step), value)
+            if isinstance(target, dict):
+                target[change(path, step)] = new
+            else:
+                target.append(new)
+    return top
 
 
 def parse_path(text: str) -> Path:
@@ -138,7 +209,7 @@ def path_text(path: Path) -> str:
     return "".join(steps).removeprefix(".") or "$"
 
 
-def _change(path: Path, old: Any, new: Any) -> Change:
+def as_change(path: Path, old: Any, new: Any) -> Change:
     if old is _ABSENT:
         return Change(path_text(path), "added", None, dump(new))
     if new is _ABSENT:
@@ -146,10 +217,22 @@ def _change(path: Path, old: Any, new: Any) -> Change:
     return Change(path_text(path), "changed", dump(old), dump(new))
 
 
-def _members(old: Any, new: Any) -> Iterator[tuple[str | int, Any, Any]]:
-    if isinstance(old, dict):
-        yield from ((key, old.get(key, _ABSENT), new.get(key, _ABSENT)) for key in old | new)
-        return
+def _members(old: Any, new: Any, key_shape: Callable[[str], str] | None) -> Iterator[tuple[str | int, Any, Any]]:
+    renamed = dict[str, str]()
+    if key_shape and old.keys() != new.keys():
+        added = defaultdict[str, deque[str]](deque)
+        for key in (key for key in new if key not in old):
+            added[key_shape(key)].append(key)
+        renamed = {key: alike.popleft() for key in old if key not in new and (alike := added.get(key_shape(key)))}
+    new_names = set(renamed.values())
+    for key in old | new:
+        if key in renamed:
+            yield key, key, renamed[key]
+        if key not in new_names:
+            yield key, old.get(key, _ABSENT), new.get(renamed.get(key, key), _ABSENT)
+
+
+def _elements(old: Any, new: Any) -> Iterator[tuple[str | int, Any, Any]]:
     # Leaving out the common end shows one insertion as one change, not as a shift of all that follows.
     ends = zip(reversed(old), reversed(new), strict=False) if len(old) != len(new) else ()
     common = sum(1 for _ in takewhile(lambda pair: dump(pair[0], sort=True) == dump(pair[1], sort=True), ends))
@@ -176,6 +259,17 @@ def _steps(pattern: str) -> list[_Name | str | int]:
     except ValueError:
         pass
     raise AuditError(f'{pattern!r} is not a path. Write one such as items[0].name, or labels["a.b"] for an odd key.')
+
+
+def _is_part_of_a_definition(path: Path, start: int) -> bool:
+    """Whether a pattern that matches the path from `start` on names too little of it to mean this place."""
+    if any(step in _SCHEMAS for step in path[:start]):
+        return True
+    if len(path) < 2 or path[0] != "result" or path[1] not in LISTINGS:
+        return False
+    if path[1] == "resources" and start >= 3:  # A resource's size and dates are data.
+        return False
+    return start > 3 or start == len(path) - 1
 
 
 def _fits(wanted: _Name | str | int, step: str | int) -> bool:

@@ -123,6 +123,7 @@ class Noted(BaseEvent, frozen=True, tag=6):
     body: Body
     peer: Peer | None = None
     session: str | None = None
+    """Without a peer, the id of a stored session that its client, such as a replay, has finished with."""
     end: bool = False
 
 

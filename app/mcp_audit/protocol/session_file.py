@@ -15,3 +15,5 @@ class SessionHeader(Struct, omit_defaults=True):
     target: str | None = None
     command: tuple[str, ...] | None = None
     filter: str | None = None
+    fingerprint_check: str | None = None
+    """Equal for sessions whose fingerprints were made with one key. It gives nothing of the key away."""

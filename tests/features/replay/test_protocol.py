@@ -145,7 +145,7 @@ async def test_incomplete_tool_list_shows_no_removal(settings, record):
         traffic.http(request("tools/list", _meta=stateless("two"))).reply(result(tools=[{"name": "a"}], nextCursor=""))
     await record.indexer.catch_up()
     found = await replay.diff(record, "s1", "s2")
-    assert (found.tools, found.notes) == ([], ["Tools are not compared: s2 holds no complete tool list."])
+    assert (found.tools, found.notes[0]) == ([], "Tools are not compared: s2 holds no complete tool list.")
 
 
 @pytest.fixture

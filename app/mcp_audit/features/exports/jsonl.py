@@ -8,6 +8,7 @@ from mcp_audit.features.exports import lines
 from mcp_audit.features.exports.formats import Tally
 from mcp_audit.filters import Filter
 from mcp_audit.protocol.session_file import FORMAT, SessionHeader
+from mcp_audit.record.search.key_checks import SessionKeys
 from mcp_audit.record.store.lookups import sessions_by_id
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.views import Frame, SessionDetail, json_line
@@ -20,6 +21,7 @@ def line(frame: Frame) -> bytes:
 async def write(record: Queries, query: Filter, tally: Tally, by_frame: bool) -> AsyncGenerator[bytes]:
     """Marks the first line, each session's first line and the last line, which is held back until it is known."""
     described, last = set[str | None]([None]), b""
+    keys = SessionKeys(record.settings)
     async for frames in lines.frames(record, query, by_frame):
         if not frames:
             continue
@@ -27,8 +29,10 @@ async def write(record: Queries, query: Filter, tally: Tally, by_frame: bool) ->
         texts = list(map(json_line, frames))
         firsts = {frames[place].session_id: place for place in reversed(range(len(frames)))}
         new = [name for name in firsts if name and name not in described]
+        checks = await record.database.read(keys.checks, new) if new else {}
         for name, session in (await record.database.read(sessions_by_id, new) if new else {}).items():
-            texts[firsts[name]] = _with_member(texts[firsts[name]], "session", _header(session, record.scope.payloads))
+            header = _header(session, checks.get(name), record.scope.payloads)
+            texts[firsts[name]] = _with_member(texts[firsts[name]], "session", header)
         described.update(new)
         if not last:
             texts[0] = _with_member(texts[0], "format", FORMAT)
@@ -38,8 +42,8 @@ async def write(record: Queries, query: Filter, tally: Tally, by_frame: bool) ->
         yield _with_member(last, "end", True)
 
 
-def _header(session: SessionDetail, shows_payloads: bool) -> SessionHeader:
-    header = SessionHeader(session.transport, session.inferred, session.target)
+def _header(session: SessionDetail, check: str | None, shows_payloads: bool) -> SessionHeader:
+    header = SessionHeader(session.transport, session.inferred, session.target, fingerprint_check=check)
     if shows_payloads:
         header.command, header.filter = tuple(session.command or ()) or None, session.filter
     return header

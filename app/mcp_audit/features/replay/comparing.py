@@ -1,91 +1,199 @@
-"""Compares two runs of one call, or two whole sessions."""
+"""Compares the calls of two runs, pair by pair."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Final
 
-from mcp_audit.features.replay.recording import (
-    HANDSHAKES,
-    Object,
-    RecordedCall,
-    key_of,
-    object_at,
-    read_session,
-    significant_params,
-)
-from mcp_audit.features.replay.views import Pair, SessionDiff, Side, ToolChange
-from mcp_audit.protocol.difference import Ignored, compare, dump
-from mcp_audit.protocol.eras import META_PREFIX
-from mcp_audit.record.store.queries import Queries
+from msgspec import Struct
 
-LATENCY_MS: Final = 100.0
-"""By default a call's latency has changed if it moved by this much, and also doubled or halved."""
+from mcp_audit.base.errors import AuditError
+from mcp_audit.features.replay.issued import IssuedValues, clock_of
+from mcp_audit.features.replay.masking import Masks, shape, user_patterns
+from mcp_audit.features.replay.recording import Object, RecordedCall, key_of, object_at, significant_params
+from mcp_audit.features.replay.views import Masked, Pair, Reason, Side, Tolerance
+from mcp_audit.protocol.difference import LISTINGS, Change, Ignored, Leaf, as_change, dump, leaves, load, path_text
+from mcp_audit.protocol.eras import META_PREFIX
+from mcp_audit.relay.redaction.redactor import MARKED_VALUE, MARKER
+
+ANSWERED: Final = ("ok", "tool_error", "rpc_error")
 
 _NO_ANSWER: Final = ("pending", "cancelled", "unanswered")
-_ANSWERED: Final = ("ok", "tool_error", "rpc_error")
-_SETUP_METHODS: Final = (*HANDSHAKES, "ping", "tools/list", "logging/setLevel", "subscriptions/listen")
 _VARYING_META: Final = (META_PREFIX + "serverInfo", META_PREFIX + "related-task")
 _ERA_FIELDS: Final = ("resultType", "ttlMs", "cacheScope")
-_KEYED_BY: Final = {"tools": "name", "prompts": "name", "resources": "uri", "resourceTemplates": "uriTemplate"}
+_MAY_BE_OMITTED: Final = ("content", "structuredContent", "contents", "messages")
+_UUID_NOTE: Final = "A UUID counts as changed here, because it was not replaced one for one throughout."
 
 
-def pair(
-    before: RecordedCall | None, after: RecordedCall | None, ignore: Ignored, latency_ms: float | None = None
-) -> Pair:
+def check_tolerance(tolerance: Tolerance) -> None:
+    user_patterns(tolerance.mask)
+    for pattern in tolerance.ignore:
+        ignored = Ignored([pattern])
+        if ("result",) in ignored or ("result", "any member") in ignored:
+            raise AuditError(
+                f"Ignoring {pattern!r} would leave nothing to compare. Name a part, such as structuredContent.result."
+            )
+
+
+class _Entry(Struct):
+    pair: Pair
+    before: RecordedCall
+    arguments: list[Leaf]
+    answers: list[Leaf]
+    """Both hold only what differs."""
+
+
+class Comparison:
+    """Take the calls in their order through `expected` and `add`. The pairs are complete after `finish`."""
+
+    def __init__(
+        self,
+        old: Sequence[RecordedCall],
+        new: Sequence[RecordedCall],
+        tolerance: Tolerance,
+        same_key: bool,
+        redact: Callable[[str], str] = str,
+    ) -> None:
+        """`same_key` says that one key made the fingerprints of both runs. `redact` is how the second was redacted."""
+        check_tolerance(tolerance)
+        self._ignore, self._same_key, self._redact = Ignored(tolerance.ignore), same_key, redact
+        self._issued = IssuedValues(old, tolerance.carry)
+        self.masks = Masks(tolerance, self._issued, (clock_of(old), clock_of(new)))
+        self._entries = list[_Entry]()
+        self.compared = 0
+        """How many pairs had two results to compare."""
+
+    def expected(self, before: RecordedCall) -> Object:
+        """The call's parameters, with the values that the server issued in the second run."""
+        return self._issued.carry(before, before.params)
+
+    def add(self, before: RecordedCall | None, after: RecordedCall | None, with_arguments: bool = False) -> Pair:
+        """`with_arguments` makes a change of the arguments a difference too."""
+        found = _pair(before, after)
+        if before is None or after is None:
+            return found
+        carried = self._issued.carried.get(before.call.id, ())
+        found.carried = [Masked(each.path, "issued", each.issued.old, each.issued.new) for each in carried]
+        arguments = self._observe(_asked(before), _asked(after), self._ignore, in_request=True)
+        self._issued.learn(before, after.answer(), clock_of([after]))
+        answers = self._answers(found, before, after)
+        for path, issued in self._issued.stale(before, answers):
+            found.notes.append(f"{path_text(path)} still has {issued.old}, though {issued.new} was sent in its place.")
+            _mark(found, "result")
+        self._entries.append(_Entry(found, before, _differing(arguments * with_arguments), _differing(answers)))
+        return found
+
+    def add_tool(self, name: str, old: Object, new: Object) -> list[Leaf]:
+        """Pass what this gives to `changes`, once all else is added."""
+        return _differing(self._observe(old, new, self._ignore.within_tool(name)))
+
+    def finish(self) -> None:
+        for entry in self._entries:
+            found = entry.pair
+            parts: dict[Reason, list[Leaf]] = {"arguments": entry.arguments, "result": entry.answers}
+            for reason, differing in parts.items():
+                if changes := self.changes(differing, found.masked, entry.before, found.notes):
+                    found.changes += changes
+                    _mark(found, reason)
+
+    def changes(
+        self, differing: list[Leaf], masked: list[Masked], call: RecordedCall | None, notes: list[str]
+    ) -> list[Change]:
+        """What no mask explains. Adds to `masked` and `notes`."""
+        changes = []
+        for path, old, new in differing:
+            is_equal, parts = self.masks.explain(call, path, old, new)
+            masked += parts
+            if not is_equal:
+                changes.append(as_change(path, old, new))
+                if self.masks.differs_in_uuids_alone(old, new) and _UUID_NOTE not in notes:
+                    notes.append(_UUID_NOTE)
+        return changes
+
+    def _answers(self, found: Pair, before: RecordedCall, after: RecordedCall) -> list[Leaf]:
+        if before.call.status not in ANSWERED or after.call.status not in ANSWERED:
+            return []
+        old, new = before.answer(), after.answer()
+        if old is None or new is None:
+            lacking = before if old is None else after
+            return _unchecked(found, f"The record lacks the whole result of call {lacking.call.id}.")
+        omitted = _is_omitted(old), _is_omitted(new)
+        if any(omitted) and not (all(omitted) and self._same_key):
+            return _unchecked(found, "omit.results kept only a fingerprint of the result, which cannot be compared.")
+        self.compared += 1
+        dropped = _ERA_FIELDS if before.stateless != after.stateless else ()
+        old, new = (_comparable(answer, found.method, dropped) for answer in (old, new))
+        return self._observe(old, new, self._ignore)
+
+    def _observe(self, old: Object, new: Object, ignore: Ignored, in_request: bool = False) -> list[Leaf]:
+        if MARKER.search(dump(new)):
+            text = dump(old)
+            if not self._same_key:
+                self.masks.foreign_markers.update(MARKER.findall(text))
+            old = load(self._redact(text))  # The second run may know of a secret that the first did not.
+        found = list(leaves(old, new, ignore, nested=True, key_shape=self._key_shape))
+        self.masks.observe(found, in_request)
+        return found
+
+    def _key_shape(self, key: str) -> str:
+        return shape(self._issued.without_values(key))
+
+
+def require_something_compared(pairs: list[Pair], compared: int) -> None:
+    """Equal statuses alone, such as two refusals, show nothing about the server."""
+    for found in () if compared else pairs:
+        if not found.differs:
+            _unchecked(found, "Neither run has a result for this call, and no other call was compared.")
+
+
+def _pair(before: RecordedCall | None, after: RecordedCall | None) -> Pair:
     either = after or before
     assert either
-    asked = significant_params(either.params)
-    arguments = asked.get("arguments") or {key: value for key, value in asked.items() if key not in ("name", "uri")}
-    found = Pair(either.call.method, either.name, dump(arguments), _side(before), _side(after), [], [], [])
+    found = Pair(either.call.method, either.name, _arguments(either), _side(before), _side(after), [], [], [])
+    first = before or either
+    found.recorded_as = " ".join(filter(None, (first.call.method, first.name, _arguments(first)[:200])))
     if before is None or after is None:
         found.differs.append("presence")
-        return found
-    statuses = {before.call.status, after.call.status}
-    if len(statuses) > 1 and not statuses.issubset(_NO_ANSWER):
+    elif _ending(before) != _ending(after):
         found.differs.append("status")
-    if statuses.issubset(_ANSWERED):
-        _compare_answers(found, before, after, ignore)
-        quick, slow = sorted((before.call.duration_ms or 0, after.call.duration_ms or 0))
-        if latency_ms is not None and slow >= max(2 * quick, quick + latency_ms):
-            found.differs.append("latency")
     return found
 
 
-async def diff(
-    record: Queries, before: str, after: str, ignore: Iterable[str] = (), latency_ms: float | None = LATENCY_MS
-) -> SessionDiff:
-    """Calls are matched by method, name and arguments; those that are alike, in their order."""
-    ignored = Ignored(ignore)
-    sessions = [await record.session(each) for each in (before, after)]
-    old, new = [await read_session(record, session) for session in sessions]
-    lists = [_tools(old), _tools(new)]
-    notes = [
-        f"Tools are not compared: {session.id} holds no complete tool list."
-        for session, tools in zip(sessions, lists, strict=True)
-        if tools is None
-    ]
-    tools = [] if notes else list(_tool_changes(lists[0] or {}, lists[1] or {}, ignored))
-    pairs = [pair(*sides, ignored, latency_ms) for sides in _matched(old, new)]
-    same = sum(not each.differs for each in pairs)
-    shown = [each for each in pairs if each.differs or each.notes]
-    return SessionDiff(sessions[0].id, sessions[1].id, bool(tools) or same < len(pairs), tools, shown, same, notes)
+def _arguments(each: RecordedCall) -> str:
+    asked = significant_params(each.params)
+    return dump(asked.get("arguments") or {key: value for key, value in asked.items() if key not in ("name", "uri")})
+
+
+def _ending(each: RecordedCall) -> tuple[str, int | None]:
+    status = each.call.status
+    return "no answer" if status in _NO_ANSWER else status, each.call.http_status if status == "http_error" else None
 
 
 def _side(each: RecordedCall | None) -> Side | None:
     return Side(each.call.id, each.call.status, each.call.error, each.call.duration_ms) if each else None
 
 
-def _compare_answers(found: Pair, before: RecordedCall, after: RecordedCall, ignore: Ignored) -> None:
-    old, new = before.answer(), after.answer()
-    if old is None or new is None:
-        lacking = before if old is None else after
-        found.notes.append(f"Only statuses are compared: the record lacks the whole result of call {lacking.call.id}.")
-        return
-    dropped = _ERA_FIELDS if before.stateless != after.stateless else ()
-    old, new = (_comparable(answer, found.method, dropped) for answer in (old, new))
-    found.changes = compare(old, new, ignore, nested=True)
-    if found.changes:
-        found.differs.append("result")
+def _asked(each: RecordedCall) -> Object:
+    _, params = load(key_of(each.call.method, each.params | {"cursor": None}))
+    return {"params": params}
+
+
+def _differing(found: list[Leaf]) -> list[Leaf]:
+    return [leaf for leaf in found if leaf[1] != leaf[2]]
+
+
+def _mark(found: Pair, reason: Reason) -> None:
+    if reason not in found.differs:
+        found.differs.append(reason)
+
+
+def _unchecked(found: Pair, why: str) -> list[Leaf]:
+    found.notes.append(why)
+    _mark(found, "unchecked")
+    return []
+
+
+def _is_omitted(answer: Object) -> bool:
+    parts = (object_at(answer, "result").get(name) for name in _MAY_BE_OMITTED)
+    return any(isinstance(part, str) and MARKED_VALUE.fullmatch(part) for part in parts)
 
 
 def _comparable(answer: Object, method: str, dropped: tuple[str, ...]) -> Object:
@@ -100,8 +208,8 @@ def _comparable(answer: Object, method: str, dropped: tuple[str, ...]) -> Object
     if method.endswith("/list"):
         if result.get("nextCursor") is not None:
             result["nextCursor"] = "…"
-        for key in result.keys() & _KEYED_BY:
-            result[key] = _keyed(result[key], _KEYED_BY[key]) or result[key] or {}
+        for key in result.keys() & LISTINGS:
+            result[key] = _keyed(result[key], LISTINGS[key]) or result[key] or {}
     return answer
 
 
@@ -111,53 +219,3 @@ def _keyed(items: object, key: str) -> Object | None:
         return None
     keyed = {name: item for item in items if isinstance(name := object_at(item).get(key), str)}
     return keyed if len(keyed) == len(items) else None
-
-
-def _tools(calls: list[RecordedCall]) -> Object | None:
-    """The last list that was read from its first page to its last."""
-    complete, under_way = None, dict[str, Object]()
-    for each in calls:
-        if each.call.method != "tools/list" or each.request is None:
-            continue
-        cursor, result = each.params.get("cursor"), object_at(each.answer(), "result")
-        so_far = {} if cursor is None else under_way.pop(dump(cursor), None)
-        if so_far is None or not isinstance(page := result.get("tools"), list):
-            continue
-        so_far |= {str(object_at(tool).get("name")): tool for tool in page}
-        if result.get("nextCursor") is None:
-            complete = so_far
-        else:
-            under_way[dump(result["nextCursor"])] = so_far
-    return complete
-
-
-def _tool_changes(old: Object, new: Object, ignore: Ignored) -> Iterator[ToolChange]:
-    for name in sorted(old | new):
-        if name not in old or name not in new:
-            yield ToolChange(name, "added" if name in new else "removed", [])
-        elif changes := compare(old[name], new[name], ignore):
-            yield ToolChange(name, "changed", changes)
-
-
-def _matched(
-    old: list[RecordedCall], new: list[RecordedCall]
-) -> Iterator[tuple[RecordedCall | None, RecordedCall | None]]:
-    waiting = defaultdict[str, deque[RecordedCall]](deque)
-    for each in filter(_is_compared, new):
-        waiting[_key(each)].append(each)
-    for each in filter(_is_compared, old):
-        alike = waiting[_key(each)]
-        yield each, alike.popleft() if alike else None
-    for each in sorted((each for alike in waiting.values() for each in alike), key=lambda each: each.call.id):
-        yield None, each
-
-
-def _is_compared(each: RecordedCall) -> bool:
-    return each.is_operation and each.call.method not in _SETUP_METHODS
-
-
-def _key(each: RecordedCall) -> str:
-    if each.request is None:  # Its arguments are gone, so it is like no other call.
-        return str(each.call.id)
-    # A cursor is opaque and may differ each time, so pages are matched in their order.
-    return key_of(each.call.method, each.params | {"cursor": "cursor" in significant_params(each.params) or None})

@@ -49,6 +49,10 @@ class Conversation:
             await self._cancel()
             raise NoAnswerError(f"No answer came within {timeout:g} s.") from None
 
+    def unasked(self) -> int:
+        """How many of the latest call's recorded elicitations the server did not repeat."""
+        return sum(each.method == "elicitation/create" for each in self._questions)
+
     async def learn_schemas(self, sending: OutgoingCall, timeout: float) -> None:
         """Only a tool's schema says which arguments go into headers."""
         if self._schemas is not None:

@@ -22,6 +22,7 @@ _OWN_HOST: Final = "localhost"
 _ACCEPT: Final = "application/json, text/event-stream"
 _RESUME_PAUSE: Final = 0.5
 _CLOSING: Final = 2.0
+WANTS_CREDENTIALS: Final = "so it needs other credentials, such as an Authorization header."
 
 
 class _Received:
@@ -34,7 +35,7 @@ class _Received:
 
     def failure(self) -> str:
         if self.status in (401, 403):
-            return f"It answered HTTP {self.status}. Supply credentials with --header 'Authorization: Bearer TOKEN'."
+            return f"It answered HTTP {self.status}, {WANTS_CREDENTIALS}"
         if reason := object_at(self.answer, "error").get("message"):
             return f"It answered HTTP {self.status}: {reason}"
         return f"It answered HTTP {self.status}." if self.status >= 300 else "Its reply ended without an answer."

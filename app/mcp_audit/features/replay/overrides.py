@@ -1,6 +1,6 @@
 """Applies the user's `--secret` and `--set` values to recorded requests."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -33,12 +33,16 @@ class Overrides:
     def add_missing(self, what: str, remedy: str, secret: str | None = None) -> None:
         self._missing.setdefault(secret or what, Missing(what, remedy, secret))
 
-    def text(self, text: str, where: str, otherwise: str = "", *, encode: Any = str) -> str:
-        """`otherwise` is another way to supply what this text lacks."""
+    def text(
+        self, text: str, where: str, otherwise: str = "", *, encode: Any = str, issued: Container[str] = ()
+    ) -> str:
+        """`otherwise` is another way to supply what this text lacks. The server will give the markers in `issued`."""
 
         def value(marker: str) -> str:
             name = fingerprint(marker)
             self._unused.discard(name)
+            if name not in self._secrets and marker in issued:
+                return marker
             if name not in self._secrets or MARKER.search(self._secrets[name]):
                 self.add_missing(f"{where} was redacted.", f"Supply it with --secret {name}=VALUE{otherwise}.", name)
                 return marker
@@ -46,7 +50,7 @@ class Overrides:
 
         return MARKED_VALUE.sub(lambda found: value(found[1]), text)
 
-    def document(self, document: Object, where: str, editable: bool = False) -> Object:
+    def document(self, document: Object, where: str, editable: bool = False, issued: Container[str] = ()) -> Object:
         """The document itself if it holds no marker, or else a filled copy."""
         if not MARKER.search(whole := dump(document)):
             return document
@@ -55,10 +59,11 @@ class Overrides:
             place = f"{path_text(path)} of {where}"
             is_argument = editable and path[0] == "arguments" and len(path) > 1
             otherwise = f", or --set {path_text(path[1:])}=VALUE" if is_argument else ""
-            container[key] = self.text(text, place, otherwise, encode=_escaped if _holds_json(text) else str)
+            encode = _escaped if _holds_json(text) else str
+            container[key] = self.text(text, place, otherwise, encode=encode, issued=issued)
         if isinstance(omitted := copy.get("arguments"), str) and _holds_json(omitted):  # By `omit.arguments`.
             copy["arguments"] = load(omitted)
-        filled: Object = load(self.text(dump(copy), f"A key in {where}", encode=_escaped))
+        filled: Object = load(self.text(dump(copy), f"A key in {where}", encode=_escaped, issued=issued))
         return filled
 
     def edit(self, params: Object, edit: str) -> None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings.proxy import ServerSettings
 from mcp_audit.features.replay import destinations, recording, report
+from mcp_audit.features.replay.comparing import check_tolerance
 from mcp_audit.features.replay.destinations import HttpDestination, Process
 from mcp_audit.features.replay.overrides import Overrides
 from mcp_audit.features.replay.recording import (
@@ -26,7 +27,8 @@ from mcp_audit.features.replay.recording import (
 )
 from mcp_audit.features.replay.views import Options, Plan, ReplayStep
 from mcp_audit.protocol.constants import ASSUMED_VERSION
-from mcp_audit.protocol.difference import Ignored, dump, load
+from mcp_audit.protocol.difference import dump, load
+from mcp_audit.record.search.key_checks import SessionKeys
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.views import CallDetail, SessionDetail
 from mcp_audit.relay.http.upstream import Upstream
@@ -57,6 +59,8 @@ class Ready(Struct):
     roots: RecordedQuestion | None
     """A server may ask for these at any time."""
     secrets: set[str]
+    same_key: bool
+    """Whether the original's fingerprints were made with the key that the replay will use."""
 
 
 async def plan(
@@ -88,6 +92,8 @@ class _Planner:
         self._single = some_id != session.id
         self._overrides = Overrides(options.secrets)
         self._notes: list[str] = []
+        self._withheld_headers: list[str] = []
+        self._issued_markers = set[str]()
         # What is shown, and what counts as a credential, does not depend on whether the record is redacted.
         settings = record.settings
         self._strict = replace(settings, redact=replace(settings.redact, enabled=True), omit=type(settings.omit)())
@@ -104,11 +110,13 @@ class _Planner:
         self._overrides.refuse_unused()
         shown = self._plan(destination, calls, handshake, roots)
         shown.command_from_file = self._session.imported and isinstance(destination, Process) and not command
-        return Ready(shown, self._options, self._local, destination, handshake, calls, roots, self._overrides.values)
+        same_key = await self._record.database.read(SessionKeys(self._record.settings).is_own, self._session.id)
+        secrets = self._overrides.values
+        return Ready(shown, self._options, self._local, destination, handshake, calls, roots, secrets, same_key)
 
     def _check_options(self, command: Sequence[str]) -> None:
         options = self._options
-        Ignored(options.ignore)
+        check_tolerance(options)
         if options.set and not self._single:
             raise AuditError(f"--set edits one call. Pick one from: mcp-audit calls session:{self._id}")
         if command and (options.target or not self._local):
@@ -190,7 +198,10 @@ class _Planner:
         for edit in self._options.set:
             self._overrides.edit(params, edit)
         questions = [self._question(question, where) for question in each.questions]
-        return OutgoingCall(each.call.method, self._overrides.document(params, where, self._single), each, questions)
+        params = self._overrides.document(params, where, self._single, self._issued_markers)
+        if any(b"[redacted:" in bytes(frame.payload) for frame in each.call.frames[1:]):
+            self._issued_markers.update(MARKER.findall(dump(each.answer())))
+        return OutgoingCall(each.call.method, params, each, questions)
 
     def _question(self, question: RecordedQuestion, where: str) -> RecordedQuestion:
         reply = question.reply and self._overrides.document(question.reply, f"an answer during {where}")
@@ -231,8 +242,7 @@ class _Planner:
                     sending.headers[name] = value
                 elif name != "authorization" or self._session.identity not in ("key", "jwt"):
                     withheld.add(name)
-        for name in sorted(withheld - endpoint.server.headers.keys()):
-            self._notes.append(f"The original's {name} header is not sent. Supply it with --header '{name}: VALUE'.")
+        self._withheld_headers = sorted(withheld - endpoint.server.headers.keys())
 
     def _plan(
         self,
@@ -255,7 +265,7 @@ class _Planner:
         else:
             found.transport = "sse" if destination.legacy else "http"
             found.headers = sorted({*destination.server.headers, *(name for each in calls for name in each.headers)})
-        found.missing = self._overrides.missing
+        found.missing, found.withheld_headers = self._overrides.missing, self._withheld_headers
         return found
 
 

@@ -1,6 +1,7 @@
 """Sends what was planned, then compares the record of that with the original. Both are redacted alike."""
 
 import asyncio
+import time
 from contextlib import closing
 from typing import TYPE_CHECKING, Final
 
@@ -10,23 +11,26 @@ from msgspec.structs import replace
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings
 from mcp_audit.base.users import local_user
-from mcp_audit.features.replay.comparing import pair
+from mcp_audit.features.replay.clock import Clock
+from mcp_audit.features.replay.comparing import Comparison, require_something_compared
 from mcp_audit.features.replay.conversation import Conversation, NoAnswerError
 from mcp_audit.features.replay.destinations import HttpDestination
+from mcp_audit.features.replay.issued import IssuedValues
 from mcp_audit.features.replay.link import ServerLink
 from mcp_audit.features.replay.over_http import HttpLink
 from mcp_audit.features.replay.over_stdio import StdioLink, environment
+from mcp_audit.features.replay.overrides import fingerprint
 from mcp_audit.features.replay.planning import OutgoingCall, Ready
-from mcp_audit.features.replay.recording import RecordedCall, object_at, recorded
+from mcp_audit.features.replay.recording import Object, RecordedCall, object_at, recorded, reply_in
 from mcp_audit.features.replay.views import Outcome, Pair
-from mcp_audit.protocol.difference import Ignored
+from mcp_audit.protocol.difference import dump
 from mcp_audit.record.approvals.answers import ANSWERS
 from mcp_audit.record.findings.tools import publishing
 from mcp_audit.record.store.lookups import frames_of_run
 from mcp_audit.relay.journal.recorder import Recorder
 from mcp_audit.relay.journal.writer import new_launch
 from mcp_audit.relay.redaction.known import known_secrets
-from mcp_audit.relay.redaction.redactor import Redactor
+from mcp_audit.relay.redaction.redactor import MARKER, Redactor
 
 if TYPE_CHECKING:
     from mcp_audit.record.opening import OpenRecord
@@ -40,6 +44,15 @@ _MOST_STDERR: Final = 200
 class _Sent(Struct):
     rpc_id: int | None
     notes: list[str]
+    unasked: int = 0
+    """How many recorded elicitations the server left out."""
+
+
+class Replayed(Struct):
+    outcome: Outcome
+    comparison: Comparison
+    calls: list[tuple[RecordedCall, RecordedCall | None]]
+    """The original and the repetition of each call of the outcome."""
 
 
 class _RecordedReplay(Struct):
@@ -48,11 +61,13 @@ class _RecordedReplay(Struct):
     session_id: str | None = None
     calls: dict[bytes, RecordedCall] = {}
     stderr: list[str] = []
+    session_ids: set[str] = set()
 
 
 class _Run:
     def __init__(self, ready: Ready) -> None:
         self._ready = ready
+        self._issued = IssuedValues((each.original for each in ready.calls if each.original), ready.options.carry)
         self.sent: list[_Sent] = []
         self.stopped: str | None = None
         """Why the replay stopped early."""
@@ -84,19 +99,26 @@ class _Run:
             self.reached = True
 
     async def _send(self, conversation: Conversation, sending: OutgoingCall) -> None:
-        notes, begun = [], False
+        original, notes, begun, unasked = sending.original, [], False, 0
+        assert original
+        sending = replace(sending, params=self._issued.carry(original, sending.params))
+        if marker := MARKER.search(dump(sending.params)):
+            remedy = f"Supply it with --secret {fingerprint(marker[0])}=VALUE."
+            self.sent.append(_Sent(None, [f"It needs a secret that the server did not issue again. {remedy}"]))
+            return
         try:
             if self._needs_schema(sending):
                 await conversation.learn_schemas(sending, DEFAULT_TIMEOUT)
-            begun = True
-            await conversation.call(sending, self._timeout(sending))
-            self.reached = True
+            begun, start = True, time.time()
+            response = await conversation.call(sending, self._timeout(sending))
+            self._issued.learn(original, _final_answer(response), Clock([(start, time.time())]))
+            self.reached, unasked = True, conversation.unasked()
         except NoAnswerError as error:
             if error.server_gone:
                 self.stopped = str(error)
             else:
                 notes, self.reached = [str(error)], True
-        self.sent.append(_Sent(conversation.first_id if begun else None, conversation.notes + notes))
+        self.sent.append(_Sent(conversation.first_id if begun else None, conversation.notes + notes, unasked))
 
     def _timeout(self, sending: OutgoingCall) -> float:
         """A call that its client cancelled is cancelled again after as long. Others get twice their time."""
@@ -126,6 +148,10 @@ async def run(record: "OpenRecord", ready: Ready, reader: str = "admin") -> Outc
 
     The calls are recorded as the local user's or, through the API, as those of `reader`.
     """
+    return (await run_in_detail(record, ready, reader)).outcome
+
+
+async def run_in_detail(record: "OpenRecord", ready: Ready, reader: str = "admin") -> Replayed:
     if missing := ready.plan.missing:
         more = f" ({len(missing) - 1} more are missing.)" if len(missing) > 1 else ""
         raise AuditError(f"Nothing was sent. {missing[0].what} {missing[0].remedy}{more}")
@@ -133,24 +159,22 @@ async def run(record: "OpenRecord", ready: Ready, reader: str = "admin") -> Outc
     settings = replace(record.settings, name=ready.destination.name, filter=None)
     caller = local_user() if ready.local else reader
     with closing(_recorder(settings, ready, caller)) as recorder:
-        async with publishing.BASELINES.while_running(record), ANSWERS.while_running(record):
-            await running.send_all(_link(settings, recorder, ready, caller))
+        try:
+            async with publishing.BASELINES.while_running(record), ANSWERS.while_running(record):
+                await running.send_all(_link(settings, recorder, ready, caller))
+        finally:
+            await record.indexer.catch_up()
+            replayed = await _read_back(record, recorder.run, since)
+            await _end_sessions(record, recorder, replayed.session_ids)
     await record.indexer.catch_up()
-    replayed, text = await _read_back(record, recorder.run, since), recorder.redactor.text
+    text = recorder.redactor.text
     if not running.reached:
         stderr_tail = f" Its stderr ends: {' | '.join(replayed.stderr[-3:])}" if replayed.stderr else ""
         raise AuditError(f"Could not replay to {ready.plan.destination}. {text(running.stopped or '')}{stderr_tail}")
-    ignore = Ignored(ready.options.ignore)
-    pairs = [
-        _compared(
-            sending, running.sent[index] if index < len(running.sent) else None, replayed, ignore, recorder.redactor
-        )
-        for index, sending in enumerate(ready.calls)
-    ]
-    notes = [f"The replay stopped early. {text(running.stopped)}"] if running.stopped else []
-    return Outcome(
-        ready.plan.id, replayed.session_id, any(each.differs for each in pairs), pairs, replayed.stderr, notes
-    )
+    found = _compare(ready, running.sent, replayed, recorder.redactor)
+    if running.stopped:
+        found.outcome.notes.append(f"The replay stopped early. {text(running.stopped)}")
+    return found
 
 
 def _recorder(settings: Settings, ready: Ready, caller: str) -> Recorder:
@@ -171,11 +195,12 @@ def _link(settings: Settings, recorder: Recorder, ready: Ready, caller: str) -> 
 
 async def _read_back(record: "OpenRecord", run_name: str, since: int) -> _RecordedReplay:
     replayed, rpc_ids, sessions = _RecordedReplay(), dict[int, bytes](), set[str]()
-    async for batch in frames_of_run(record, "kind:req,stderr", run_name, after=since, preview=2000):
+    async for batch in frames_of_run(record, "kind:req,stderr,http", run_name, after=since, preview=2000):
         for frame in batch:
+            replayed.session_ids.update(filter(None, [frame.session_id]))
             if frame.kind == "stderr":
                 replayed.stderr.append(frame.pretty())
-            elif frame.direction == "c2s" and frame.call_id and frame.session_id:
+            elif frame.kind == "req" and frame.direction == "c2s" and frame.call_id and frame.session_id:
                 rpc_ids.setdefault(frame.call_id, bytes(frame.rpc_id))
                 sessions.add(frame.session_id)
                 replayed.session_id = frame.session_id
@@ -186,10 +211,34 @@ async def _read_back(record: "OpenRecord", run_name: str, since: int) -> _Record
     return replayed
 
 
-def _compared(
-    sending: OutgoingCall, sent: _Sent | None, replayed: _RecordedReplay, ignore: Ignored, redactor: Redactor
-) -> Pair:
-    again = replayed.calls.get(b"%d" % sent.rpc_id) if sent and sent.rpc_id else None
-    found = pair(sending.original, again, ignore)
-    found.notes += map(redactor.text, sent.notes if sent else ())
-    return found
+async def _end_sessions(record: "OpenRecord", recorder: Recorder, session_ids: set[str]) -> None:
+    """Nothing on the wire ends an HTTP session that is stateless, or whose handshake failed."""
+    for session_id in session_ids:
+        if (await record.session(session_id)).ended_at is None:
+            recorder.note("session/end", {"reason": "The replay ended."}, session=session_id, end=True)
+
+
+def _final_answer(response: Object) -> Object | None:
+    """The last poll of a task has the answer inside its result."""
+    result = object_at(response, "result")
+    return ("taskId" in result and reply_in(result)) or reply_in(response)
+
+
+def _compare(ready: Ready, sent: list[_Sent], replayed: _RecordedReplay, redactor: Redactor) -> Replayed:
+    sent = sent + [_Sent(None, [])] * (len(ready.calls) - len(sent))
+    old = [each.original for each in ready.calls if each.original]
+    new = [replayed.calls.get(b"%d" % (each.rpc_id or 0)) for each in sent]
+    comparison = Comparison(old, list(filter(None, new)), ready.options, ready.same_key, redactor.text)
+    pairs = list[Pair]()
+    for before, after, each in zip(old, new, sent, strict=True):
+        comparison.expected(before)
+        pairs.append(found := comparison.add(before, after))
+        found.notes += map(redactor.text, each.notes)
+        if each.unasked and not found.differs:
+            found.differs.append("questions")
+            found.notes.append("The server no longer asks the user what it asked in the recording.")
+    comparison.finish()
+    require_something_compared(pairs, comparison.compared)
+    differs = any(each.differs for each in pairs)
+    outcome = Outcome(ready.plan.id, replayed.session_id, differs, pairs, replayed.stderr, [])
+    return Replayed(outcome, comparison, list(zip(old, new, strict=True)))

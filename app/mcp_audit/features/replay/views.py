@@ -7,8 +7,24 @@ from msgspec import Struct
 from mcp_audit.protocol.constants import Status
 from mcp_audit.protocol.difference import Change
 
+Reason = Literal["presence", "status", "arguments", "result", "questions", "latency", "unchecked"]
+MaskKind = Literal["time", "uuid", "issued", "secret", "pattern"]
 
-class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+
+class Tolerance(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What may differ between two runs."""
+
+    ignore: tuple[str, ...] = ()
+    """Paths that are left out."""
+    mask: tuple[str, ...] = ()
+    """RE2 expressions for parts of text that may vary."""
+    strict: bool = False
+    """Whether current times, fresh UUIDs and issued values count as differences."""
+    carry: tuple[str, ...] = ()
+    """Names of arguments that hold values which the server issued, beyond those that are recognised."""
+
+
+class Options(Tolerance, frozen=True, kw_only=True):
     target: str | None = None
     """A URL, or the name of a configured server."""
     set: tuple[str, ...] = ()
@@ -16,7 +32,6 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     secrets: dict[str, str] = {}
     """The value for each redaction marker, by its fingerprint."""
     headers: dict[str, str] = {}
-    ignore: tuple[str, ...] = ()
     timeout: float | None = None
     """Seconds to wait for each answer."""
 
@@ -58,6 +73,8 @@ class Plan(Struct):
     """Changes if the session gains calls."""
     command_from_file: bool = False
     """A file chose the command. It runs only after a yes that was typed for it."""
+    withheld_headers: list[str] = []
+    """The original's headers that are not sent unless `headers` gives their values."""
 
 
 class Side(Struct):
@@ -65,6 +82,15 @@ class Side(Struct):
     status: Status
     error: str | None
     duration_ms: float | None
+
+
+class Masked(Struct, frozen=True):
+    """Two values, or parts of text, that differ and count as equal."""
+
+    path: str
+    kind: MaskKind
+    before: str
+    after: str
 
 
 class Pair(Struct):
@@ -75,9 +101,14 @@ class Pair(Struct):
     arguments: str
     before: Side | None
     after: Side | None
-    differs: list[Literal["presence", "status", "result", "latency"]]
+    differs: list[Reason]
     changes: list[Change]
     notes: list[str]
+    masked: list[Masked] = []
+    carried: list[Masked] = []
+    """Values in the request that the server had issued anew."""
+    recorded_as: str = ""
+    """The call's name and arguments in the first run. Unlike `arguments`, it is the same in every replay."""
 
 
 class Outcome(Struct):
@@ -85,6 +116,7 @@ class Outcome(Struct):
     session_id: str | None
     """The session as which the replay was recorded."""
     differs: bool
+    """Also true if a call could not be compared."""
     calls: list[Pair]
     stderr: list[str]
     notes: list[str]
@@ -102,6 +134,10 @@ class SessionDiff(Struct):
     differs: bool
     tools: list[ToolChange]
     calls: list[Pair]
-    """Only those that differ, or could not be compared in full."""
+    """Only those that differ, or have notes or masked values."""
     same: int
     notes: list[str]
+    masked: list[Masked] = []
+    """In the definitions of tools."""
+    unchecked: bool = False
+    """Nothing could be compared, or a tool list could not. `differs` is then true."""

@@ -24,6 +24,7 @@ class Capture(Struct):
     events: list[Event]
     missing: int = 0
     """How many frames its recorder is known to have lost."""
+    fingerprint_check: str | None = None
 
 
 class FileError(AuditError):

@@ -11,6 +11,7 @@ from mcp_audit.base.settings import Settings, state
 from mcp_audit.features.session_files.capture import Capture
 from mcp_audit.protocol.events import Body, Event, Joined, Noted, Opened, Replied
 from mcp_audit.protocol.rows import IMPORTED
+from mcp_audit.record.search.key_checks import IMPORTED_KEY
 from mcp_audit.relay.journal.writer import write_whole_run
 
 
@@ -38,5 +39,7 @@ def _events(captures: list[Capture], notes: list[Noted]) -> Iterator[Event]:
                 changes["session"] = session
             yield replace(event, **changes)
         channels += max(event.channel for event in capture.events)
+    if len(checks := {capture.fingerprint_check for capture in captures}) == 1 and (check := checks.pop()):
+        yield note(IMPORTED_KEY, {"fingerprint_check": check})
     yield from notes
     yield note("recorder/stop", {})

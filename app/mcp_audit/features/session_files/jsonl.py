@@ -1,5 +1,6 @@
 """Reads our own `jsonl` export. Which call a message belongs to, and how the call ended, is worked out anew."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -157,12 +158,13 @@ def _capture(source: str, frames: list[_Frame]) -> Capture:
     about = first.session or _guess_header(frames)
     server = first.server or "unknown"
     peer = Peer(server, "http", first.caller, target=about.target, command=about.command, filter=about.filter)
+    check = about.fingerprint_check if re.fullmatch("[0-9a-f]{12}", about.fingerprint_check or "") else None
     if about.transport != "stdio":
-        return Capture(source, peer, list(_HttpSession(peer, about, frames).events()))
+        return Capture(source, peer, list(_HttpSession(peer, about, frames).events()), fingerprint_check=check)
     # Rules about the order of messages apply only to a session that is there from its start.
     is_whole = _event(frames, "session/start") is not None
     peer = replace(peer, transport="stdio", filter=peer.filter or (None if is_whole else "the export's filter"))
-    return Capture(source, peer, list(_stdio_events(peer, frames)))
+    return Capture(source, peer, list(_stdio_events(peer, frames)), fingerprint_check=check)
 
 
 def _guess_header(frames: list[_Frame]) -> SessionHeader:

@@ -1,7 +1,7 @@
 """`replay`, `diff` and `mock`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,17 +9,16 @@ import click
 from mcp_audit.base.errors import AuditError
 from mcp_audit.interfaces.cli import sources
 from mcp_audit.interfaces.cli.confirm import confirm, yes_option
-from mcp_audit.interfaces.cli.options import json_option, with_settings
+from mcp_audit.interfaces.cli.options import with_settings
 from mcp_audit.interfaces.cli.output import on_record, print_json
+from mcp_audit.interfaces.cli.replay_reports import Report, comparison_options, print_lines
 
 if TYPE_CHECKING:
     from mcp_audit.base.settings import Settings
-    from mcp_audit.features.replay import Options
-    from mcp_audit.features.replay.report import Line
+    from mcp_audit.features.replay import Options, Ready
+    from mcp_audit.features.replay.running import Replayed
 
-_ignore_option = click.option(
-    "--ignore", metavar="PATH", multiple=True, help="Do not compare this, such as 'timestamp' or 'rows[*].id'."
-)
+_HEADER_ADVICE = "Give the header with --header 'NAME: VALUE'."
 
 
 @click.command()
@@ -29,57 +28,63 @@ _ignore_option = click.option(
 @click.option("--set", "edits", metavar="PATH=VALUE", multiple=True, help="Change an argument of the call.")
 @click.option("--secret", "secrets", metavar="FINGERPRINT=VALUE", multiple=True, help="Supply a redacted value.")
 @click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="Add to each request.")
-@_ignore_option
 @click.option("--timeout", metavar="TIME", help="The longest wait for each answer. [default: 60s]")
+@comparison_options
+@click.option("--accept", is_flag=True, help="Write the new results into FILE.")
 @click.option("--dry-run", is_flag=True, help="Only show what would be sent.")
 @yes_option
-@json_option
 @with_settings
 def replay(
-    settings: "Settings", some_id: str, command: tuple[str, ...], dry_run: bool, yes: bool, as_json: bool, **given: Any
+    settings: "Settings", some_id: str, command: tuple[str, ...], accept: bool, dry_run: bool, yes: bool, **given: Any
 ) -> None:
-    """Send a call or a whole session again, and compare the results. Exits 1 if they differ.
+    """Send a call or a whole session again, and compare the results. Exits 1 if they differ, or cannot be compared.
 
     This repeats side effects, so it asks first. A COMMAND is run as the server in place of the recorded one.
     """
-    from mcp_audit.features.replay import plan, report, run
+    from mcp_audit.features.replay import accepting, junit, plan, report
 
     if command and "--" not in sys.argv:  # Else a second id would be run as a program.
         raise AuditError(f"replay takes one ID, and got {command[0]!r} too. To run a command, put -- before it.")
-    options = _options(**given)
-    settings, found_id = click.get_current_context().with_resource(sources.one_session(settings, some_id))
-    ready = on_record(settings, lambda record: plan(record, found_id, options, local=True, command=command))
-    if is_file := not sources.is_id(some_id):
-        ready.plan.id = some_id
-    if dry_run and as_json:
-        print_json([ready.plan])
-    else:
-        _print(report.plan_lines(ready.plan), err=not dry_run)
-    if ready.plan.missing:
-        raise AuditError("Nothing was sent: the record lacks what is named above.")
-    if dry_run:
-        return
-    if ready.plan.command_from_file:
-        _confirm_command()
-    else:
-        confirm("Send this? Its side effects happen again.", yes)
-    try:
-        outcome = on_record(settings, lambda record: run(record, ready), topic="access/replay")
-    except KeyboardInterrupt:  # Left to click, it would exit 1, which stands for a difference.
-        raise AuditError("The replay was interrupted. See what it had sent with: mcp-audit calls") from None
+    output, is_file = Report(settings, "replay", [some_id], given), not sources.is_id(some_id)
+
+    def planned(options: "Options") -> "Ready":
+        ready = on_record(settings, lambda record: plan(record, found_id, options, local=True, command=command))
+        ready.plan.id = some_id if is_file else ready.plan.id
+        return ready
+
+    with output.noting_errors():
+        options = _options(**given)
+        settings, found_id = click.get_current_context().with_resource(sources.one_session(settings, some_id))
+        file = accepting.SessionFile(some_id if is_file else "") if accept else None
+        ready = planned(options)
+        if dry_run and output.form == "json":
+            print_json([ready.plan])
+        else:
+            print_lines(report.plan_lines(ready.plan), err=not dry_run)
+        if not (dry_run or yes) and sys.stdin.isatty():
+            ready = _with_typed_secrets(ready, planned)
+        if ready.plan.missing:
+            raise AuditError("Nothing was sent: the record lacks what is named above.")
+        if dry_run:
+            return
+        replayed = _send(settings, ready, yes)
+    outcome = replayed.outcome
     if is_file:
         outcome.session_id = None  # It is in the temporary record only.
-    if as_json:
-        print_json([outcome])
-    else:
-        _print(report.outcome_lines(outcome))
-    sys.exit(int(outcome.differs))
+    output.write(outcome, report.outcome_lines(outcome), lambda: junit.of_replay(outcome))
+    if any(report.wants_credentials(note) for each in outcome.calls for note in each.notes):
+        click.echo(_HEADER_ADVICE, err=True)
+    if file is None:
+        sys.exit(int(outcome.differs))
+    accepted, left = file.accept(settings, ready, replayed)
+    print_lines(report.accepted_lines(some_id, accepted, left), err=output.takes_stdout)
+    sys.exit(int(left > 0))
 
 
 @click.command()
 @click.argument("before", metavar="A")
 @click.argument("after", metavar="B")
-@_ignore_option
+@comparison_options
 @click.option(
     "--latency",
     metavar="TIME|off",
@@ -87,22 +92,20 @@ def replay(
     show_default=True,
     help="Report a latency that doubled or halved, and moved by at least this.",
 )
-@json_option
 @with_settings
-def diff(settings: "Settings", before: str, after: str, ignore: tuple[str, ...], latency: str, as_json: bool) -> None:
+def diff(settings: "Settings", before: str, after: str, latency: str, **given: Any) -> None:
     """Compare two sessions: their tools, and the status, result and latency of like calls. Exits 1 if they differ."""
     from mcp_audit.base import times
     from mcp_audit.features import replay
+    from mcp_audit.features.replay import junit
 
-    least = None if latency.strip().lower() == "off" else times.parse_duration(latency) / 1000
-    with sources.sessions(settings, before, after) as (source, [first, second]):
-        found = on_record(source, lambda record: replay.diff(record, first, second, ignore, least))
+    output = Report(settings, "diff", [before, after], given)
+    with output.noting_errors(), sources.sessions(settings, before, after) as (source, [first, second]):
+        least = None if latency.strip().lower() == "off" else times.parse_duration(latency) / 1000
+        found = on_record(source, lambda record: replay.diff(record, first, second, replay.Tolerance(**given), least))
     if source is not settings:
         found.before, found.after = before, after
-    if as_json:
-        print_json([found])
-    else:
-        _print(replay.report.diff_lines(found))
+    output.write(found, replay.report.diff_lines(found), lambda: junit.of_diff(found))
     sys.exit(int(found.differs))
 
 
@@ -130,6 +133,39 @@ def mock(settings: "Settings", session_id: str, listen: str | None, **allowed: t
     stdio.serve(played)
 
 
+def _with_typed_secrets(ready: "Ready", planned: Callable[["Options"], "Ready"]) -> "Ready":
+    """Asking keeps a secret out of the shell's history and the list of processes."""
+    from msgspec.structs import replace
+
+    from mcp_audit.features.replay import report
+
+    options, typed = ready.options, {"secrets": dict(ready.options.secrets), "headers": dict(ready.options.headers)}
+    if not (wanted := report.wanted_values(ready.plan)):
+        return ready
+    try:
+        for each in wanted:
+            if value := click.prompt(each.question, "", hide_input=True, show_default=False, err=True):
+                typed[each.option][each.name] = value
+    except click.Abort:
+        raise AuditError("Nothing was sent.") from None
+    return planned(replace(options, **typed))
+
+
+def _send(settings: "Settings", ready: "Ready", yes: bool) -> "Replayed":
+    from mcp_audit.features.replay import report, running
+
+    if ready.plan.command_from_file:
+        _confirm_command()
+    else:
+        confirm("Send this? Its side effects happen again.", yes)
+    try:
+        return on_record(settings, lambda record: running.run_in_detail(record, ready), topic="access/replay")
+    except KeyboardInterrupt:  # Left to click, it would exit 1, which stands for a difference.
+        raise AuditError("The replay was interrupted. See what it had sent with: mcp-audit calls") from None
+    except AuditError as error:
+        raise AuditError(f"{error} {_HEADER_ADVICE}") if report.wants_credentials(str(error)) else error from None
+
+
 def _confirm_command() -> None:
     if not sys.stdin.isatty():
         raise AuditError(
@@ -144,8 +180,8 @@ def _options(
     edits: tuple[str, ...],
     secrets: tuple[str, ...],
     headers: tuple[str, ...],
-    ignore: tuple[str, ...],
     timeout: str | None,
+    **tolerance: Any,
 ) -> "Options":
     from mcp_audit.base import times
     from mcp_audit.features.replay import Options
@@ -155,8 +191,8 @@ def _options(
         set=edits,
         secrets=_pairs(secrets, "=", "--secret takes FINGERPRINT=VALUE."),
         headers=_pairs(headers, ":", "--header takes 'Name: value'."),
-        ignore=ignore,
         timeout=None if timeout is None else times.parse_duration(timeout) / times.SECOND,
+        **tolerance,
     )
 
 
@@ -164,7 +200,3 @@ def _pairs(texts: tuple[str, ...], between: str, usage: str) -> dict[str, str]:
     if not all(between in text for text in texts):
         raise AuditError(usage)
     return {name.strip(): value for name, _, value in (text.partition(between) for text in texts)}
-
-
-def _print(lines: Iterable["Line"], err: bool = False) -> None:
-    click.echo("\n".join(click.style(text, fg=colour) for text, colour in lines), err=err)

@@ -2,6 +2,7 @@
 
 from mcp_audit.protocol.events import (
     Joined,
+    Noted,
     Opened,
 )
 from mcp_audit.protocol.pairing.names import clean
@@ -21,6 +22,11 @@ def unknown_session_keys(pairer: Pairer, events: list[ParsedEvent]) -> set[Key]:
             stream = opened.get((run_id, join.channel)) or pairer.state.channels.get((run_id, join.channel))
             keys.add(named_key(stream.peer if stream else UNKNOWN_PEER, join.session))
     return {key for key in keys if key and not pairer.sessions.find(key)}
+
+
+def finished_session_ids(events: list[ParsedEvent]) -> set[str]:
+    notes = (event for parsed in events if type(event := parsed.event) is Noted)
+    return {note.session for note in notes if note.session and not note.peer}
 
 
 def resumed_event_ids(pairer: Pairer, events: list[ParsedEvent]) -> dict[str, set[str]]:

@@ -276,6 +276,9 @@ class Pairer:
             session.last_at = max(session.last_at, event.at)
             session.ended_at = event.at if event.end else session.ended_at
             frame.session_id, frame.kind = session.id, "trail" if event.peer.transport == "trail" else "event"
+        elif event.end and (finished := self.sessions.get(event.session or "")):
+            self.ender.session(finished, event.at, "The client finished.")
+            self._batch.sessions[finished.id], frame.session_id = finished, finished.id
         [(data, _, body)] = parsed.pieces
         frame.size = body.size
         if not (body.truncated or is_json(readable(data))):

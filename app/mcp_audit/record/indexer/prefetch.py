@@ -20,6 +20,8 @@ def fetch_for(connection: Connection, pairing: Pairer, events: list[ParsedEvent]
     wanted = {stored_key(key): key for key in needs.unknown_session_keys(pairing, events)}
     for session in _latest_sessions(connection, wanted):
         pairing.sessions.remember(session, wanted[session.key or ""])
+    for session in sessions_by_id(connection, needs.finished_session_ids(events)):
+        pairing.sessions.remember(session)
     for session_id, event_ids in needs.resumed_event_ids(pairing, events).items():
         columns = frames.c["event_id", "call_id", "method"]
         recent = select(*columns).where(frames.c.session_id == session_id).order_by(frames.c.id.desc())

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Awaitable, Callable
 
-import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, select, true
 
@@ -20,11 +19,11 @@ from mcp_audit.filters.pattern import Pattern
 from mcp_audit.filters.terms import Term, Text
 from mcp_audit.record.search import sightings
 from mcp_audit.record.search.fingerprints import FingerprintKeys, marker
+from mcp_audit.record.search.key_checks import noted_checks
 from mcp_audit.record.search.sightings import OMITTED, Sighting
 from mcp_audit.record.store import sql
-from mcp_audit.record.store.conditions import Conditions
 from mcp_audit.record.store.database import Database
-from mcp_audit.record.store.schema import frames, nodes
+from mcp_audit.record.store.schema import nodes
 from mcp_audit.record.store.schema.secrets import secret_sightings
 from mcp_audit.relay.redaction.names import PASSWORD
 from mcp_audit.relay.redaction.redactor import MARKER
@@ -53,10 +52,6 @@ _MIXED_CASE = re.compile(rf"(?=.*[0-9])(?=.*[a-z])(?=.*[A-Z]){_WORD.pattern}")
 
 class MissingKeyError(AuditError):
     """Nothing was found, but that proves nothing."""
-
-
-class _KeyNote(msgspec.Struct):
-    fingerprint_check: str | None = None
 
 
 class SecretSearch:
@@ -180,9 +175,9 @@ class SecretSearch:
         runs.update((each.node_id, each.run_id) for each in uncached if each.kind != OMITTED)
         if not runs or not self.keys.checks:
             return bool(runs)
-        if any(check not in self.keys.checks for _, check in _key_checks(connection, "record/redact")):
+        if any(check not in self.keys.checks for _, check in noted_checks(connection, "record/redact")):
             return True
-        checks = dict(_key_checks(connection, "recorder/start"))
+        checks = dict(noted_checks(connection, "recorder/start"))
         own_node = connection.scalar(select(nodes.c.id).where(nodes.c.name == state.node_name(self._settings)))
         # Version 0.1.0 did not note its key. It used that of its state folder, unless the settings gave one.
         return not all(
@@ -239,13 +234,3 @@ def _hide_if_random(word: re.Match[str]) -> str:
 
 def _is_fingerprint(value: str) -> bool:
     return bool(MARKER.fullmatch(value) or MARKER.fullmatch(marker(value)))
-
-
-def _key_checks(connection: Connection, topic: str) -> list[tuple[int | None, str]]:
-    """The run and the key's check of each event of this topic that notes one."""
-    events = Conditions(connection).on_frames(filters.parse("kind:event").terms)
-    rows = select(frames.c.run_id, frames.c.payload).where(events, frames.c.method == topic)
-    notes = [
-        (run_id, msgspec.json.decode(payload or "{}", type=_KeyNote)) for run_id, payload in connection.execute(rows)
-    ]
-    return [(run_id, note.fingerprint_check) for run_id, note in notes if note.fingerprint_check]

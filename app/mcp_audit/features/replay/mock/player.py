@@ -10,6 +10,7 @@ from typing import Any, Final
 
 from mcp_audit.base.text import printable
 from mcp_audit.features.replay.mock import defaults
+from mcp_audit.features.replay.mock.foreign_secrets import ForeignSecrets
 from mcp_audit.features.replay.mock.script import Script
 from mcp_audit.features.replay.recording import (
     VERSION_KEY,
@@ -48,11 +49,14 @@ class _LiveCall:
     def question(self) -> RecordedQuestion | None:
         return self._question_of(self.candidates[0])
 
-    def narrow(self, reply: Object, hidden: Object) -> None:
+    def narrow(self, reply: Object, hidden: Object, foreign: ForeignSecrets | None) -> None:
         question = self.question()
         assert question
         wanted = {dump(reply, sort=True), dump(hidden, sort=True)}
         alike = [each for each in self.candidates if (own := self._question_of(each)) and _reply_text(own) in wanted]
+        if not alike and foreign:
+            replies = ((each, self._question_of(each)) for each in self.candidates)
+            alike = [each for each, own in replies if own and foreign.match(own.reply, reply)]
         # A model's answer may differ from the recorded one. A person's may not: a refusal must not get the result.
         if not alike and question.method == "elicitation/create":
             call_id = self.candidates[0].call.id
@@ -69,7 +73,7 @@ class _LiveCall:
 class Player:
     def __init__(self, script: Script) -> None:
         self._script = script
-        self._times_answered = Counter[int]()
+        self._times_answered, self._secrets = Counter[int](), ForeignSecrets()
         self._open: dict[str, Any] = {}
         """Calls that wait for a further round, and the answers of tasks, by the handles that the client got."""
         self._asking: dict[str, asyncio.Future[Object]] = {}
@@ -105,13 +109,13 @@ class Player:
 
     async def _answer(self, request: Object, method: str, params: Object, send: Send) -> Object:
         if method in ("initialize", "server/discover"):
-            self._times_answered.clear()
+            self._times_answered, self._secrets = Counter(), ForeignSecrets()
             return defaults.greeting(self._script, method, params)
         if method == "subscriptions/listen":
             meta = {META_PREFIX + "subscriptionId": request["id"]}
             await send(_notification("notifications/subscriptions/acknowledged", {"_meta": meta, "notifications": {}}))
             await asyncio.Future()
-        if found := self._script.find(method, params):
+        if found := self._script.find(method, params, self._secrets):
             return await self._play(found, params, send)
         if (default := defaults.unrecorded(self._script, method, params)) is not None:
             return {"result": default}
@@ -143,7 +147,8 @@ class Player:
 
     def _answer_question(self, live: _LiveCall, reply: Object) -> None:
         hidden = self._script.redacted({"inputResponses": {"question": reply.get("result")}})
-        live.narrow(reply, {"result": object_at(hidden, "inputResponses").get("question")})
+        foreign = None if self._script.same_key else self._secrets
+        live.narrow(reply, {"result": object_at(hidden, "inputResponses").get("question")}, foreign)
 
     async def _ask(self, question: Object, send: Send) -> Object:
         rpc_id = secrets.token_hex(8)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Final
 
 from mcp_audit.base.errors import AuditError
+from mcp_audit.features.replay.mock.foreign_secrets import ForeignSecrets
 from mcp_audit.features.replay.overrides import strings
 from mcp_audit.features.replay.recording import (
     HANDSHAKES,
@@ -17,6 +18,7 @@ from mcp_audit.features.replay.recording import (
     significant_params,
 )
 from mcp_audit.protocol.difference import compare, dump, load
+from mcp_audit.record.search.key_checks import SessionKeys
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.views import SessionDetail
 from mcp_audit.relay.redaction.redactor import MARKER, Redactor
@@ -27,15 +29,17 @@ _LONGEST_HINT: Final = 400
 
 async def read(record: Queries, session_id: str) -> "Script":
     session = await record.session(session_id)
-    script = Script(session, await read_session(record, session), Redactor(record.settings))
+    same_key = await record.database.read(SessionKeys(record.settings).is_own, session.id)
+    script = Script(session, await read_session(record, session), Redactor(record.settings), same_key)
     if not script.calls:
         raise AuditError(f"{session.id} holds no request that can be read. Its payloads may have been erased.")
     return script
 
 
 class Script:
-    def __init__(self, session: SessionDetail, calls: list[RecordedCall], redactor: Redactor) -> None:
-        self.session, self._redactor = session, redactor
+    def __init__(self, session: SessionDetail, calls: list[RecordedCall], redactor: Redactor, same_key: bool) -> None:
+        """`same_key` says that the redactor's key made the session's fingerprints."""
+        self.session, self._redactor, self.same_key = session, redactor, same_key
         self.calls = [each for each in calls if each.is_operation and each.request]
         self._by_key = defaultdict[str, list[RecordedCall]](list)
         self._markers = set[str]()
@@ -43,6 +47,9 @@ class Script:
             key = key_of(each.call.method, each.params)
             self._by_key[key].append(each)
             self._markers.update(MARKER.findall(key + dump([question.reply for question in each.questions])))
+        marked = ((key, load(key)) for key in self._by_key if not same_key and MARKER.search(key))
+        # Arguments that `omit` left out whole would match any.
+        self._with_markers = [(key, asked) for key, asked in marked if not isinstance(asked[1].get("arguments"), str)]
         self.stateless = any(each.stateless and each.call.status == "ok" for each in self.calls)
 
     def redacted(self, params: Object) -> Object:
@@ -56,9 +63,12 @@ class Script:
             container[key] = marker if marker in self._markers else container[key]
         return hidden
 
-    def find(self, method: str, params: Object) -> list[RecordedCall]:
+    def find(self, method: str, params: Object, secrets: ForeignSecrets) -> list[RecordedCall]:
         """The calls that asked for the same, oldest first."""
         found = self._by_key.get(key_of(method, params)) or self._by_key.get(key_of(method, self.redacted(params)), [])
+        if not found and self._with_markers:
+            live = load(key_of(method, params))
+            found = next((self._by_key[key] for key, asked in self._with_markers if secrets.match(asked, live)), [])
         # Skip attempts that ended in a 401 or a dropped connection, if the client's retry was answered.
         return [each for each in found if each.call.status in ("ok", "tool_error", "rpc_error")] or found
 

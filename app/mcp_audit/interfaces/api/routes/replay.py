@@ -13,7 +13,11 @@ from mcp_audit.record.opening import OpenRecord
 _TARGET = Parameter("target", "The name of a configured server, in place of the recorded one.")
 _SET = Parameter("set", "Edit an argument, as PATH=VALUE. May be repeated.")
 _SIDES = (Parameter("a", "The earlier session.", required=True), Parameter("b", "The later one.", required=True))
-_IGNORE = Parameter("ignore", "A path that does not count. May be repeated.")
+_TOLERANCE = (
+    Parameter("ignore", "A path that does not count. May be repeated."),
+    Parameter("mask", "An RE2 expression for text that may vary. May be repeated."),
+    Parameter("strict", "With true, current times, fresh UUIDs and issued values count as differences."),
+)
 
 
 class ReplayOrder(replay.Options, frozen=True, kw_only=True):
@@ -54,7 +58,11 @@ async def _diff(request: Request, record: OpenRecord) -> replay.SessionDiff:
     given = request.query_params
     if not (given.get("a") and given.get("b")):
         raise AuditError("Give two sessions, as 'a' and 'b'.")
-    return await replay.diff(record, given["a"], given["b"], given.getlist("ignore"))
+    if (strict := given.get("strict", "false").lower()) not in ("true", "false"):
+        raise AuditError("'strict' is true or false.")
+    ignore, mask = tuple(given.getlist("ignore")), tuple(given.getlist("mask"))
+    tolerance = replay.Tolerance(ignore=ignore, mask=mask, strict=strict == "true")
+    return await replay.diff(record, given["a"], given["b"], tolerance)
 
 
 ENDPOINTS = [
@@ -75,5 +83,12 @@ ENDPOINTS = [
         body=ReplayOrder,
         access=Access("operator", "servers", event="access/replay"),
     ),
-    Endpoint("diff", "Compare two sessions.", _diff, replay.SessionDiff, (*_SIDES, _IGNORE), access=READ_PAYLOADS),
+    Endpoint(
+        "diff",
+        "Compare two sessions.",
+        _diff,
+        replay.SessionDiff,
+        (*_SIDES, *_TOLERANCE),
+        access=READ_PAYLOADS,
+    ),
 ]

@@ -1,0 +1,227 @@
+"""Carries ids, cursors and handles that the server issued in one answer into the calls that follow."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Final
+
+from msgspec import Struct
+
+from mcp_audit.features.replay import words
+from mcp_audit.features.replay.clock import TIME, Clock, are_current
+from mcp_audit.features.replay.recording import Object, RecordedCall, object_at, significant_params
+from mcp_audit.features.replay.words import Place
+from mcp_audit.protocol.difference import Leaf, Number, Path, leaves, path_text, rewrite, scalars
+from mcp_audit.protocol.jsontext import is_json
+
+_PARTS_OF_AN_ANSWER: Final = ("content", "contents", "messages")
+_NEVER_CARRIED: Final = ("name", "cursor")
+"""The tool's name, and the protocol's own cursor, which the conversation follows."""
+
+
+class Issued(Struct, frozen=True):
+    """A value that stood in one place of an answer in the first run, and the one that stands there in the second."""
+
+    old: str
+    new: str
+    place: Place
+    call_id: int
+    is_current_time: bool
+
+
+class Carried(Struct, frozen=True):
+    path: str
+    """Where it stands in the request."""
+    issued: Issued
+
+
+class IssuedValues:
+    """Give it each call in order: first to `carry`, then with its second answer to `learn`."""
+
+    def __init__(self, calls: Iterable[RecordedCall], id_names: Iterable[str] = ()) -> None:
+        """`id_names` are arguments that the user says hold issued values."""
+        self._id_names = set(id_names)
+        self._asked_for = {word for each in calls for word in _words_in(_carriable(each.params))}
+        self._issued = defaultdict[str, list[Issued]](list)
+        """By the old value."""
+        self._by_new = defaultdict[str, list[Issued]](list)
+        self._not_issued = defaultdict[str, set[Place]](set)
+        """Where the client sent a value that no answer had changed."""
+        self._used = set[Issued]()
+        self.carried = defaultdict[int, list[Carried]](list)
+        """By the id of the call that they went into."""
+
+    def carry(self, call: RecordedCall, params: Object) -> Object:
+        """The parameters with the values of the second run."""
+        tool = tool_of(call)
+
+        def current(path: Path, text: str) -> str:
+            def replacement(word: str, place: Place) -> str | None:
+                fitting = [each for each in self._issued.get(word, ()) if self._fits(each, place)]
+                if not fitting:
+                    self._not_issued[word].add(place)
+                    return None
+                best = max(fitting, key=lambda each: _likeness(each.place, place))
+                self._used.update(each for each in fitting if each.new == best.new)
+                self.carried[call.call.id].append(Carried(path_text(path), best))
+                return best.new
+
+            return words.rewritten(text, words.place_at(path, tool), tool, replacement)
+
+        return params | map_texts(_carriable(params), current)
+
+    def learn(self, call: RecordedCall, answer: Object | None, clock: Clock) -> None:
+        """`answer` and `clock` are those of the call's second run."""
+        first = call.answer()
+        if first is None or answer is None or _failed(first) != _failed(answer):
+            return
+        changed = [leaf for leaf in leaves(first, answer, nested=True) if leaf[1] != leaf[2]]
+        candidates, other_entries = list[tuple[Path, Issued]](), set[Path | None]()
+        for path, old, new in changed:
+            found = list(self._candidates(call, clock, path, old, new))
+            candidates += ((path, each) for each in found)
+            if not any(map(_varies, found)):
+                other_entries.add(_entry(path))
+        # In a list whose entries have moved, what stands in an id's place is the id of something else.
+        moved = {(each.new, each.place) for _, each in candidates}
+        echoed = {(each.issued.old, each.issued.new) for each in self.carried.get(call.call.id, ())}
+        for path, each in candidates:
+            is_other_entry = (each.old, each.place) in moved or (_entry(path) and _entry(path) in other_entries)
+            if each.old in self._asked_for and not is_other_entry and (each.old, each.new) not in echoed:
+                self._add(each)
+
+    def old_value(self, call_id: int, new: str, place: Place) -> str | None:
+        """The value of the first run that this one was carried in place of, if it was."""
+        return next((each.old for each in self._by_new.get(new, ()) if self._names(each, call_id, place)), None)
+
+    def stands_for(self, call_id: int, old: str, new: str, place: Place) -> bool:
+        return any(each.new == new and self._names(each, call_id, place) for each in self._issued.get(old, ()))
+
+    def without_values(self, text: str) -> str:
+        """The text with a blank for each word that was issued in either run."""
+
+        def blank(word: str, _: Place) -> str | None:
+            return "\0" if self._issued.get(word) or self._by_new.get(word) else None
+
+        return words.rewritten(text, words.place_at((), ""), "", blank)
+
+    def stale(self, call: RecordedCall, compared: Iterable[Leaf]) -> Iterator[tuple[Path, Issued]]:
+        """Where the second answer still has an old value, and nowhere has the one that was sent in its place."""
+        sent = {each.issued.old: each.issued for each in self.carried.get(call.call.id, ())}
+        tool, found, renewed = tool_of(call), dict[Issued, Path](), set[Issued]()
+        for path, old, new in compared if sent else ():
+            was, now = words.text_of(old), words.text_of(new)
+            for word, other, place in words.aligned(was, now, words.place_at(path, tool), tool) if was and now else ():
+                if (each := sent.get(word)) and other == each.new:
+                    renewed.add(each)
+                elif each and other == word and self._fits(each, place):
+                    found.setdefault(each, path)
+        return ((path, each) for each, path in found.items() if each not in renewed)
+
+    def _candidates(self, call: RecordedCall, clock: Clock, path: Path, old: Any, new: Any) -> Iterator[Issued]:
+        was, now, tool = words.text_of(old), words.text_of(new), tool_of(call)
+        if not (was and now) or (type(old) is not type(new) and not words.looks_random(was)):
+            return
+        place = words.place_at(path, tool)
+        found = [each for each in words.aligned(was, now, place, tool) if each[0] != each[1]]
+        # Random words are recognised even if the text around them was reworded.
+        gone, come = words.random_words_only_in(was, now), words.random_words_only_in(now, was)
+        if len(gone) == len(come):
+            found += ((one, other, place) for one, other in zip(gone, come, strict=True))
+        for one, other, at in found:
+            is_time = bool(TIME.fullmatch(one)) and are_current(one, other, clock_of([call]), clock)
+            yield Issued(one, other, at, call.call.id, is_time)
+
+    def _add(self, new: Issued) -> None:
+        """A value that the client sent first is its own. One that was issued twice identifies nothing."""
+        if any(self._fits(new, place) for place in self._not_issued.get(new.old, ())):
+            return
+        rivals = (each for each in self._by_new[new.new] if each.old != new.old)
+        rivals_by_old = (each for each in self._issued[new.old] if each.new != new.new)
+        if any(_same_kind(each, new) for each in (*rivals, *rivals_by_old)):
+            return
+        if not any((each.new, each.place) == (new.new, new.place) for each in self._issued[new.old]):
+            self._issued[new.old].append(new)
+            self._by_new[new.new].append(new)
+
+    def _fits(self, issued: Issued, use: Place) -> bool:
+        """Whether the same value in this place is the issued one. A total or a count that comes back is not."""
+        source = issued.place
+        if issued.is_current_time or use.name in self._id_names or words.looks_random(issued.old):
+            return True
+        if not (source.is_id or use.is_id):
+            return False
+        if words.is_distinctive(issued.old):
+            return True
+        if not use.is_id:
+            return bool(use.own_nouns) and use.own_nouns <= source.nouns
+        if not source.is_id and source.own_nouns:
+            return source.own_nouns <= use.nouns
+        return _may_be_alike(source, use)
+
+    def _names(self, issued: Issued, call_id: int, place: Place) -> bool:
+        """Whether a place in an answer holds a value that was carried."""
+        if issued not in self._used:
+            return False
+        if place == issued.place or words.is_distinctive(issued.old) or self._fits(issued, place):
+            return True
+        return not place.own_nouns and any(each.issued == issued for each in self.carried.get(call_id, ()))
+
+
+def clock_of(calls: Iterable[RecordedCall]) -> Clock:
+    return Clock(
+        (each.call.frames[0].at.timestamp(), each.call.frames[-1].at.timestamp()) for each in calls if each.call.frames
+    )
+
+
+def tool_of(call: RecordedCall) -> str:
+    return str(call.params.get("name") or "")[:200]
+
+
+def map_texts(document: Object, change: Callable[[Path, str], str]) -> Object:
+    """A copy with each key, string and number passed through `change`. A number that becomes a word becomes text."""
+
+    def changed(path: Path, value: Any) -> Any:
+        if not (text := words.text_of(value)):
+            return value
+        new = change(path, text)
+        is_number = isinstance(value, Number) and new[0] in "-0123456789" and is_json(new.encode(errors="replace"))
+        return value if new == text else Number(new) if is_number else new
+
+    return rewrite(document, changed)
+
+
+def _carriable(params: Object) -> Object:
+    return {key: value for key, value in significant_params(params).items() if key not in _NEVER_CARRIED}
+
+
+def _words_in(document: Object) -> Iterator[str]:
+    for value in scalars(document):
+        yield from words.words_in(words.text_of(value) or "")
+
+
+def _failed(answer: Object) -> bool:
+    return "error" in answer or object_at(answer, "result").get("isError") is True
+
+
+def _varies(found: Issued) -> bool:
+    return found.is_current_time or found.place.is_id or words.looks_random(found.old)
+
+
+def _entry(path: Path) -> Path | None:
+    """The entry of a list of data that the path leads into."""
+    indexes = [at for at, step in enumerate(path) if isinstance(step, int)]
+    if not indexes or (indexes == [2] and path[1] in _PARTS_OF_AN_ANSWER):
+        return None
+    return path[: indexes[-1] + 1]
+
+
+def _may_be_alike(one: Place, other: Place) -> bool:
+    return not one.nouns or not other.nouns or bool(one.nouns & other.nouns)
+
+
+def _same_kind(one: Issued, other: Issued) -> bool:
+    return words.looks_random(one.old) or one.place == other.place
+
+
+def _likeness(source: Place, use: Place) -> tuple[float, bool]:
+    return len(source.nouns & use.nouns) / max(1, len(source.nouns | use.nouns)), source.is_id

@@ -1,0 +1,99 @@
+"""A real SDK session as a regression test: recorded in one state folder, replayed from its file in another."""
+
+import asyncio
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import mcp_audit
+from mcp_audit.features import replay
+from tests.features.replay.stage import again, original
+from tests.support.cli import COMMAND
+
+ORDERS = Path(__file__).with_name("orders.py")
+SERVER = [sys.executable, str(ORDERS)]
+DOCS = Path(__file__).parents[3] / "docs" / "replay.md"
+
+
+async def place_orders(mode):
+    async with mcp_audit.connect(SERVER, name="orders", mode=mode) as client:
+        await client.list_tools()
+        order = (await client.call_tool("create_order", {"quantity": 1})).structured_content["id"]
+        await client.call_tool("create_order", {"quantity": 2})
+        await client.call_tool("get_order", {"order_id": order})
+        await client.call_tool("get_order", {"order_id": order + 1})
+        await client.read_resource(f"order://{order}")
+        started = (await client.call_tool("start_report")).content[0].text
+        await client.call_tool("poll", {"query": json.dumps({"handle": re.search(r"rep_\w+", started)[0]})})
+        token = (await client.call_tool("log_in")).structured_content["access_token"]
+        assert (await client.call_tool("whoami", {"access_token": token})).content[0].text == "ada"
+
+
+def text_in(line):
+    return json.loads(line)["payload"]["result"]["content"][0]["text"]
+
+
+def differing(found):
+    return {each.name or each.method for each in found.calls if each.differs}
+
+
+async def test_issued_values_are_carried_and_real_changes_still_show(record, monkeypatch):
+    await place_orders("legacy")
+    session = (await original(record, "tool:whoami")).session_id
+    monkeypatch.setenv("FIRST_ID", "2")  # The ids of the two runs overlap.
+    same = await again(record, session)
+    assert ([each.after.status for each in same.calls], differing(same)) == (["ok"] * 10, set())
+    sent = [(each.before, each.after) for call in same.calls[3:6] for each in call.carried]
+    assert sent == [("1", "2"), ("2", "3"), ("1", "2")]
+    assert {each.kind for call in same.calls for each in call.masked} == {"time", "uuid", "issued"}
+    assert not (await replay.diff(record, session, same.session_id, latency_ms=None)).differs
+    strict = await replay.diff(record, session, same.session_id, replay.Tolerance(strict=True), latency_ms=None)
+    assert {"create_order", "get_order", "start_report"} <= differing(strict)
+
+    for name, value in {"DUE": "2031-05-02", "ID_TYPE": "int", "SALT": "-but-once"}.items():
+        monkeypatch.setenv(name, value)
+    assert differing(await again(record, session, ignore=("id",))) == {"tools/list", "get_order", "log_in"}
+
+
+async def test_documented_ci_recipe(record, tmp_path):
+    await place_orders("auto")
+    export, test, accept = re.findall(r"```sh\n(.*)\n```", DOCS.read_text("utf-8"))[:3]
+    project, file = tmp_path / "project", tmp_path / "project" / "tests" / "session.jsonl"
+    file.parent.mkdir(parents=True)
+    shutil.copy(ORDERS, project / "server.py")
+
+    async def shell(line, code, **more):
+        words = [sys.executable if word == "python" else word for word in shlex.split(line)[1:]]
+        options = {"cwd": project, "env": os.environ | more, "capture_output": True, "text": True, "timeout": 80}
+        done = await asyncio.to_thread(subprocess.run, [*COMMAND, *words], **options)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stdout
+
+    await shell(export, 0)
+    file.chmod(0o644)
+    recorded = file.read_bytes()
+    ci = {"MCP_AUDIT_HOME": str(tmp_path / "ci"), "FIRST_ID": "500"}
+    said = await shell(test, 0, **ci)
+    assert "Masked, and counted as equal" in said
+    assert "secret's fingerprint" in said
+
+    ci["TAX"] = "3"
+    await shell(test, 1, **ci)
+    report = ElementTree.parse(project / "replay.xml").getroot()
+    failed = [case.get("name") for case in report.iter("testcase") if case.find("failure") is not None]
+    assert failed == ['tools/call get_order {"order_id":1}', 'tools/call get_order {"order_id":2}']
+    assert (report.get("tests"), report.get("failures"), file.read_bytes()) == ("10", "2", recorded)
+
+    assert "Wrote 2 new results" in await shell(accept, 0, **ci)
+    lines = zip(recorded.splitlines(), file.read_bytes().splitlines(), strict=True)
+    changed = [(text_in(old), text_in(new)) for old, new in lines if old != new]
+    for old, new in changed:  # Ids and times stay the recording's, so that the diff shows only the change.
+        assert new.partition(" Printed")[0] == re.sub(r"(total \d)0", r"\g<1>3", old)
+    assert (len(changed), file.stat().st_mode & 0o777) == (2, 0o644)
+    await shell(test, 0, **ci | {"FIRST_ID": "77"})
