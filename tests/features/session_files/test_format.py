@@ -41,6 +41,7 @@ def test_a_file_holds_nothing_of_other_sessions_or_of_the_machine(author, export
     assert [word for word in ("/home/ada", "424242", "10.1.2.3", "payroll", "salary") if word in written] == []
     lines = [json.loads(line) for line in written.splitlines()]
     assert all(line.keys() >= set(Frame.__struct_fields__) for line in lines)
+    assert len(lines[0]["session"].pop("fingerprint_check")) == 12
     assert lines[0]["session"] == {"transport": "stdio", "command": ["server"]}
     assert (lines[0]["format"], lines[-1]["end"]) == (1, True)
 
