@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, Double, Text, and_, case, cast, func, literal_column, or_, select
 
-from mcp_audit.base import times
+from mcp_audit.base import times, tokens
 from mcp_audit.base.errors import AuditError, suggestion
 from mcp_audit.filters import Filter
 from mcp_audit.filters.scope import Scope
@@ -68,7 +68,7 @@ class _Tally(Struct):
             percentiles = [ordered[math.ceil(share * len(ordered)) - 1] / 1000 for share in _QUANTILES]
         errors = sum(count for status, count in self.statuses.items() if status in FAILURES)
         counts = self.statuses.total(), errors, self.statuses["pending"]
-        return *counts, *percentiles, self.request_bytes, self.response_bytes
+        return *counts, *percentiles, self.request_bytes, self.response_bytes, tokens.in_bytes(self.response_bytes)
 
 
 async def stats(database: Database, query: Filter) -> Stats:

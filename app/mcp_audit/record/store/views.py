@@ -173,13 +173,7 @@ class CallDetail(Call):
         self.response_tokens_estimate = tokens.in_bytes(self.response_bytes)
 
 
-class _WithTokens(Struct, kw_only=True):
-    """Declared by keyword, so that it stands after the fields of every subclass."""
-
-    response_tokens_estimate: int = 0
-
-
-class Figures(_WithTokens):
+class Figures(Struct):
     calls: int
     errors: int
     pending: int
@@ -188,9 +182,7 @@ class Figures(_WithTokens):
     p99_ms: float | None
     request_bytes: int
     response_bytes: int
-
-    def __post_init__(self) -> None:
-        self.response_tokens_estimate = tokens.in_bytes(self.response_bytes)
+    response_tokens_estimate: int
 
 
 class ToolStats(Figures):
