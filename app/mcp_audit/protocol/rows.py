@@ -13,7 +13,9 @@ IDLE_GAP: Final = 30 * times.MINUTE
 VERIFIED: Final = frozenset({"key", "jwt", "header", "user"})
 """The ways of establishing a caller that the caller cannot fake."""
 IMPORTED: Final = "imported"
-"""The identity of a session that came from a file. This recorder saw neither its traffic nor its caller."""
+"""The identity of an imported session. This recorder saw neither its traffic nor its caller."""
+FROM_FILE: Final = "file"
+"""The identity of the sessions in a temporary record, which holds nothing but files."""
 INLINE_LIMIT: Final = 8192
 """A longer payload is stored as a blob."""
 LIST_LIMIT: Final = 1024

@@ -13,7 +13,7 @@ from mcp_audit.record.opening import open_store
 @pytest.fixture
 def author(tmp_path):
     """The settings of another machine, on which the files are made."""
-    return load(home=tmp_path / "author")
+    return load(home=tmp_path / "author", db=str(tmp_path / "author" / "audit.db"))
 
 
 @pytest.fixture

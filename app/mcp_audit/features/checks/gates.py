@@ -13,6 +13,7 @@ from mcp_audit.features.checks import baseline_file, file_comparison
 from mcp_audit.features.checks.problems import MOST_PROBLEMS, CheckReport, Gate, GateProblem
 from mcp_audit.filters import Filter
 from mcp_audit.protocol.constants import FAILURES
+from mcp_audit.protocol.rows import IMPORTED
 from mcp_audit.record.findings import gate_queries, older_frames, unchecked
 from mcp_audit.record.findings.gate_queries import MUST_BE_ANSWERED, NOT_RETRIED_HANDSHAKE
 from mcp_audit.record.findings.queries import findings
@@ -171,9 +172,18 @@ class _GateRunner:
     async def drift_caveats(self, servers: set[str]) -> tuple[list[str], list[GateProblem]]:
         """Where the drift gate had nothing to compare, as notes and as problems."""
         lists = [row for row in await self._read(distinct_listings, self.lists) if row.method == "tools/list"]
+        imported = {row.server for row in lists if row.identity == IMPORTED}
+        lists = [row for row in lists if row.identity != IMPORTED]
         latest, complete = {row.server: row for row in lists}, {row.server for row in lists if row.pages}
         known, notes, problems = await self._read(baseline_states), [], []
         for server in sorted(servers):
+            if server in imported and server not in latest:
+                message = "An imported tool list is not compared with the record's baseline. Use --baseline FILE."
+                if self._options.needs_tool_lists:
+                    problems.append(GateProblem("no-tool-list", message, server))
+                else:
+                    notes.append(f"Drift of {server} is unknown. {message}")
+                continue
             if server not in latest or server not in known:
                 if self._options.needs_tool_lists and (not lists or await self._calls_tools_of(server)):
                     message = "No tool list matches, so drift was not checked. Have the client list the tools."

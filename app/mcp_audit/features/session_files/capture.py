@@ -7,10 +7,13 @@ from msgspec import Struct
 
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
-from mcp_audit.protocol.events import Event, Peer
+from mcp_audit.protocol.constants import Status
+from mcp_audit.protocol.events import Body, Ending, Event, Noted, Peer, Verdict
 from mcp_audit.protocol.pairing.parsing import LATEST_TIME
 
 FILE_ENDS: Final = "The file ends here."
+ENDINGS: Final[dict[Status | None, Ending]] = {"transport_error": "broken", "cancelled": "client_left"}
+"""How an exchange ended that left its call with this status."""
 NAMED: Final = "named"
 """Stands for the session id in a reader's events. Each capture gets an id of its own when it is stored."""
 
@@ -42,7 +45,17 @@ def microseconds(moment: datetime) -> int:
     return at
 
 
-def head(start: str, headers: list[tuple[str, str]]) -> bytes:
-    """An HTTP head as the record keeps it. Browsers join the values of a repeated header with line breaks."""
-    lines = [f"{name.lower()}: {line}" for name, value in headers for line in value.splitlines() or [""]]
-    return "\n".join(" ".join(line.splitlines()) for line in (start, *lines)).encode(errors="replace")
+def verdict_of(status: Status | None) -> Verdict | None:
+    """For the answer of a call with this status: whether its recorder wrote that in the server's place."""
+    return status if status == "denied" or status == "transport_error" else None
+
+
+def as_batch(members: list[Body]) -> Body:
+    data = b"[%b]" % b",".join(each.data for each in members)
+    return Body(data, len(data), any(each.redacted for each in members))
+
+
+def session_end(at: int, peer: Peer) -> Noted:
+    """Ends an HTTP session that has an id."""
+    reason = b'{"reason":"%b"}' % FILE_ENDS.encode()
+    return Noted(at, 0, "session/end", Body(reason, len(reason)), peer, NAMED, True)

@@ -10,14 +10,13 @@ from mcp_audit.base import times
 from mcp_audit.base.settings import Settings, state
 from mcp_audit.features.session_files.capture import Capture
 from mcp_audit.protocol.events import Body, Event, Joined, Noted, Opened, Replied
-from mcp_audit.protocol.rows import IMPORTED
 from mcp_audit.record.search.key_checks import IMPORTED_KEY
 from mcp_audit.relay.journal.writer import write_whole_run
 
 
-def append(settings: Settings, captures: list[Capture], notes: list[Noted]) -> str:
-    """Gives the name of the new run. It appears whole or not at all. The captures must be redacted already."""
-    return write_whole_run(state.journal_folder(settings), _events(captures, notes))
+def append(settings: Settings, captures: list[Capture], identity: str, notes: list[Noted]) -> None:
+    """They appear whole or not at all. They must be redacted already."""
+    write_whole_run(state.journal_folder(settings), _events(captures, identity, notes))
 
 
 def note(topic: str, data: object) -> Noted:
@@ -25,12 +24,12 @@ def note(topic: str, data: object) -> Noted:
     return Noted(times.now(), 0, topic, Body(payload, len(payload)))
 
 
-def _events(captures: list[Capture], notes: list[Noted]) -> Iterator[Event]:
+def _events(captures: list[Capture], identity: str, notes: list[Noted]) -> Iterator[Event]:
     channels = 0
     for capture in captures:
         # A random id keeps the session apart from every other, whatever the file claims.
         session = os.urandom(12).hex()
-        peer = replace(capture.peer, identity=IMPORTED, instance=session)
+        peer = replace(capture.peer, identity=identity, instance=session)
         for event in capture.events:
             changes: dict[str, object] = {"channel": channels + event.channel}
             if isinstance(event, Opened | Noted):

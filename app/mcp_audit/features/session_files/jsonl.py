@@ -11,15 +11,23 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
-from mcp_audit.features.session_files.capture import FILE_ENDS, NAMED, Capture, FileError, microseconds
+from mcp_audit.features.session_files.capture import (
+    ENDINGS,
+    FILE_ENDS,
+    NAMED,
+    Capture,
+    FileError,
+    as_batch,
+    microseconds,
+    session_end,
+    verdict_of,
+)
 from mcp_audit.protocol.constants import Direction, Kind, Status
 from mcp_audit.protocol.events import (
     Body,
     Closed,
-    Ending,
     Event,
     Joined,
-    Noted,
     Opened,
     Passed,
     Peer,
@@ -35,7 +43,6 @@ from mcp_audit.protocol.session_file import FORMAT, SessionHeader
 _NULL: Final = Raw(b"null")
 _MESSAGES: Final = ("req", "resp", "notif")
 _ANSWERED: Final = ("ok", "tool_error", "rpc_error")
-_ENDINGS: Final[dict[Status | None, Ending]] = {"transport_error": "broken", "cancelled": "client_left"}
 _EXPORT_AGAIN: Final = "Export the session again."
 
 
@@ -209,8 +216,7 @@ class _HttpSession:
             placed.append(self._closed(channel, frames, call_ends))
         yield from (event for _, event in sorted(placed, key=lambda pair: (pair[0], isinstance(pair[1], Closed))))
         if self._session and not self._end:
-            reason = msgspec.json.encode({"reason": FILE_ENDS})
-            yield Noted(self._frames[-1].at, 0, "session/end", Body(reason, len(reason)), self._peer, NAMED, True)
+            yield session_end(self._frames[-1].at, self._peer)
 
     def _exchange(self, channel: int, frames: list[_Frame]) -> Iterator[tuple[int, Event]]:
         first, request = frames[0], _first_body(frames, "c2s")
@@ -239,7 +245,7 @@ class _HttpSession:
         if first.call_id is None or first.direction != "c2s" or first.kind not in ("req", "http", "invalid"):
             return last.number, Closed(last.at, channel, "complete")
         if end := call_ends.get(first.call_id):
-            return end.number, Closed(end.at, channel, _ENDINGS.get(end.line.status, "complete"), _payload(end).reason)
+            return end.number, Closed(end.at, channel, ENDINGS.get(end.line.status, "complete"), _payload(end).reason)
         if not any(each.line.kind == "resp" for each in frames):
             last = max(last, self._last_of_call[first.call_id], key=lambda each: each.number)
         is_subscription = first.method == "subscriptions/listen"
@@ -259,9 +265,7 @@ def _verdict(frame: _Frame, last_of_call: dict[int | None, _Frame]) -> Verdict |
     """Whether the recorder refused the frame, or wrote it in the server's place."""
     line = frame.line
     ends_call = line.kind == "resp" and last_of_call[line.call_id] is frame
-    if (line.call_id is None or ends_call) and (line.status == "denied" or line.status == "transport_error"):
-        return line.status
-    return None
+    return verdict_of(line.status) if line.call_id is None or ends_call else None
 
 
 def _first_body(exchange: list[_Frame], direction: Direction) -> list[_Frame]:
@@ -275,8 +279,7 @@ def _first_body(exchange: list[_Frame], direction: Direction) -> list[_Frame]:
 
 def _join(members: list[_Frame]) -> Body | None:
     if len(members) > 1:
-        data = b"[%b]" % b",".join(each.body.data for each in members)
-        return Body(data, len(data), any(each.body.redacted for each in members))
+        return as_batch([each.body for each in members])
     return next((each.body for each in members if each.body.size or each.line.kind != "http"), None)
 
 

@@ -1,13 +1,17 @@
 """Opens a file, tells its format from its content, and hands it to that format's reader."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from mcp_audit.base.errors import AuditError
-from mcp_audit.features.session_files import jsonl
+from mcp_audit.features.session_files import har, jsonl, mcpsnoop
 from mcp_audit.features.session_files.capture import Capture, FileError
+from mcp_audit.protocol.messages import pick
+
+_ARCHIVE_START = re.compile(rb'\s*\{\s*"log"')
 
 
 def read(path: str) -> list[Capture]:
@@ -37,7 +41,11 @@ def _as_utf8(source: str, data: bytes) -> bytes:
 def _parse(source: str, text: bytes) -> list[Capture]:
     if not text.strip():
         raise AuditError(f"{source} is empty.")
-    return jsonl.read(source, _lines(text))
+    _, first = next(_lines(text), (0, b""))
+    if _ARCHIVE_START.match(text) or pick(first, "log")[0]:
+        return har.read(source, text)
+    read_lines = mcpsnoop.read if all(pick(first, "seq", "ts")) else jsonl.read
+    return read_lines(source, _lines(text))
 
 
 def _lines(text: bytes) -> Iterator[tuple[int, bytes]]:

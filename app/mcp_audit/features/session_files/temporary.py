@@ -12,6 +12,7 @@ from mcp_audit.base.settings.schema import Chain, Log, Omit, Otel, Retention
 from mcp_audit.features.session_files import journal
 from mcp_audit.features.session_files.capture import Capture
 from mcp_audit.features.session_files.redaction import redacted
+from mcp_audit.protocol.rows import FROM_FILE
 
 
 @contextmanager
@@ -38,4 +39,4 @@ def temporary_record(settings: Settings) -> Iterator[Settings]:
 def add(temporary: Settings, captures: list[Capture]) -> None:
     """Frames that a file's recorder lost are noted as our own would be, so that `check` fails for them."""
     gaps = [journal.note("recorder/gap", {"frames": each.missing}) for each in captures if each.missing]
-    journal.append(temporary, redacted(temporary, captures), gaps)
+    journal.append(temporary, redacted(temporary, captures), FROM_FILE, gaps)

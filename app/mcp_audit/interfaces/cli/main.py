@@ -1,6 +1,7 @@
 """The table of commands. Each is imported only when it runs, so that help and the shim start at once."""
 
 import importlib
+import keyword
 import sys
 
 import click
@@ -30,6 +31,7 @@ COMMANDS = {
         "secrets": ("secrets", "List redacted secrets, and who saw them."),
         "follow": ("follow", "Show where a call's data came from and went."),
         "export": ("export", "Write the record in another format."),
+        "import": ("importing", "Take session files, mcpsnoop logs or HAR into the record."),
         "serve": ("serve", "Serve the web page, API and metrics without a proxy."),
         "token": ("serve", "Print the admin token."),
     },
@@ -68,9 +70,8 @@ class Commands(FilterGroup):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in MODULES:
             ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, MODULES)}")
-        command: click.Command = getattr(
-            importlib.import_module(f"mcp_audit.interfaces.cli.{MODULES[cmd_name]}"), cmd_name
-        )
+        module = importlib.import_module(f"mcp_audit.interfaces.cli.{MODULES[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> object:

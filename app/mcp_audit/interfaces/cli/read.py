@@ -85,6 +85,7 @@ def _print_sessions(found: list[Session]) -> None:
 
 def _session_notes(session: Session) -> str:
     notes = {
+        "imported": session.imported,
         "open": not session.ended_at,
         "inferred": session.inferred,
         "filtered": session.filter,
@@ -200,9 +201,11 @@ def _print_call(call: CallDetail) -> None:
 def _print_session(session: SessionDetail) -> None:
     own_name = f"({session.server_name})" if session.server_name else None
     how = f"by {session.identity}, {'verified' if session.verified else 'not verified'}"
+    how = "as the file says, not verified" if session.imported else how
     print_fields(
         {
             "Session": f"{session.id} (inferred)" if session.inferred else session.id,
+            "Imported": "from a file; this recorder did not see the traffic" if session.imported else None,
             "Server": " ".join(filter(None, (session.server, own_name, session.server_version))),
             "Target": session.target or (session.command and shlex.join(session.command)),
             "Transport": " ".join(filter(None, (session.transport, session.protocol_version))),

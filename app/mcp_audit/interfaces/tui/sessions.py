@@ -82,5 +82,10 @@ class Sessions(TableScreen[Session]):
             state = ("ended", "muted")
         elif self.clock.now - row.last_at < _ACTIVE:
             state = ("active", "good")
-        notes = {"inferred": row.inferred, "filtered": row.filter, f"replay of {row.replay_of}": row.replay_of}
+        notes = {
+            "imported": row.imported,
+            "inferred": row.inferred,
+            "filtered": row.filter,
+            f"replay of {row.replay_of}": row.replay_of,
+        }
         return [state, *((f", {note}", "muted") for note, applies in notes.items() if applies)]

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, select
 
 from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.protocol.pairing.names import digest
+from mcp_audit.protocol.rows import IMPORTED
 from mcp_audit.record.findings.rules.across_servers import NOTE
 from mcp_audit.record.findings.rules.registry import RULES
 from mcp_audit.record.findings.views import Side
@@ -81,7 +82,8 @@ class FindingWriter:
         if tool:
             self._per_frame[seen.frame.id, quota] += 1
         self._occurrences.add((frame_id or seen.frame.id, finding_id))
-        self._batch.counts["findings", (server, kind)] += 1
+        if seen.session.identity != IMPORTED:  # Alerts are built on the metrics.
+            self._batch.counts["findings", (server, kind)] += 1
 
     def drift(self, seen: ParsedFrame, row: FindingRow, generation: int, variant: object) -> int:
         """Gives the finding's id. A change counts once, however often it is listed."""

@@ -23,7 +23,7 @@ from mcp_audit.protocol.events import Opened, Peer
 from mcp_audit.protocol.pairing.batch import Batch
 from mcp_audit.protocol.pairing.names import digest
 from mcp_audit.protocol.pairing.state import Channel, Item
-from mcp_audit.protocol.rows import CallRow
+from mcp_audit.protocol.rows import IMPORTED, CallRow
 from mcp_audit.record.evidence import entries, mutable_rows, resealing
 from mcp_audit.record.evidence.entries import Amendment
 from mcp_audit.record.evidence.links import Rows
@@ -73,7 +73,9 @@ class PersonErasure:
     async def of(cls, record: "OpenRecord", name: str, reason: str | None = None) -> "PersonErasure":
         """Letter case counts, except in an e-mail address."""
         known = await record.names("caller")
-        spellings = [each for each in known if each == name or ("@" in name and each.casefold() == name.casefold())]
+        exact = {name, f"{IMPORTED}:{name}"}
+        folded = {each.casefold() for each in exact if "@" in name}
+        spellings = [each for each in known if each in exact or each.casefold() in folded]
         if not spellings:
             advice = suggestion(name, known) if len(known) < 10_000 else ""
             raise NotFoundError(

@@ -11,14 +11,16 @@ from typing import Any, Final
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Select, exists, func, select, text
+from sqlalchemy import Connection, FromClause, Select, exists, func, select, text
 
 from mcp_audit.base import times
 from mcp_audit.base.settings.notify import Topic
+from mcp_audit.protocol.rows import IMPORTED
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.schema import calls, frames, marks, sessions
 from mcp_audit.record.store.schema.checks import findings, occurrences
 from mcp_audit.record.store.schema.traffic import ODD_KIND
+from mcp_audit.record.store.sql import Condition
 
 _APPROVALS: Final = ("approval/requested", "approval/granted", "approval/refused")
 _TROUBLE: Final = {
@@ -92,7 +94,7 @@ def events(connection: Connection, topic: Topic, after: int, until: int) -> list
     source = source.outerjoin(sessions, sessions.c.id == frames.c.session_id)
     query = select(frames.c.at, frames.c.id.label("frame_id"), frames.c.call_id, calls.c.method).select_from(source)
     query = query.add_columns(func.coalesce(calls.c.caller, sessions.c.caller).label("caller"))
-    query = query.where(frames.c.id > after, frames.c.id <= until).order_by(frames.c.id)
+    query = query.where(frames.c.id > after, frames.c.id <= until, _is_live(sessions)).order_by(frames.c.id)
     if topic in ("drift", "finding"):
         return list(_new_findings(connection, query, topic))
     query = query.add_columns(sessions.c.server, calls.c.tool, calls.c.rule)
@@ -102,9 +104,19 @@ def events(connection: Connection, topic: Topic, after: int, until: int) -> list
     return list(_approvals(connection, query) if topic == "approval" else _trouble(connection, query))
 
 
+def _is_live(session: FromClause) -> Condition:
+    """An imported session raises no event, and does not make a live one look like a repeat."""
+    return func.coalesce(session.c.identity, "") != IMPORTED
+
+
 def _new_findings(connection: Connection, query: Select[Any], topic: Topic) -> Iterator[NotifiableEvent]:
-    earlier = occurrences.alias()
-    seen_before = exists().where(earlier.c.finding_id == findings.c.id, earlier.c.frame_id < frames.c.id)
+    earlier, frame, session = occurrences.alias(), frames.alias(), sessions.alias()
+    source = earlier.outerjoin(frame, frame.c.id == earlier.c.frame_id)
+    seen_before = (
+        exists()
+        .select_from(source.outerjoin(session, session.c.id == frame.c.session_id))
+        .where(earlier.c.finding_id == findings.c.id, earlier.c.frame_id < frames.c.id, _is_live(session))
+    )
     query = (
         query.join(occurrences, occurrences.c.frame_id == frames.c.id)
         .join(findings, findings.c.id == occurrences.c.finding_id)

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, literal_column, null
 from mcp_audit.base import times
 from mcp_audit.base.times import to_datetime
 from mcp_audit.protocol.jsontext import has_non_finite
-from mcp_audit.protocol.rows import IDLE_GAP, IMPORTED, VERIFIED, SessionRow
+from mcp_audit.protocol.rows import FROM_FILE, IDLE_GAP, IMPORTED, VERIFIED, SessionRow
 from mcp_audit.record.store import payloads
 from mcp_audit.record.store.schema import calls, frames, sessions
 from mcp_audit.record.store.views import NULL, Call, Frame, Session, SessionDetail
@@ -97,7 +97,7 @@ def session_view(row: SessionRow) -> Session:
     return Session(
         **{name: getattr(row, name) for name in _COPIED},
         verified=row.identity in VERIFIED,
-        imported=row.identity == IMPORTED,
+        imported=row.identity in (IMPORTED, FROM_FILE),
         started_at=to_datetime(row.started_at),
         last_at=to_datetime(row.last_at),
         ended_at=None if ended is None else to_datetime(ended),

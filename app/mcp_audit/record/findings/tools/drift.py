@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from mcp_audit.base import times
 from mcp_audit.protocol.pairing.batch import ParsedFrame
 from mcp_audit.protocol.pairing.names import digest
+from mcp_audit.protocol.rows import IMPORTED
 from mcp_audit.record.findings import limits
 from mcp_audit.record.findings.finding_writer import MOST_PER_FRAME, OVERFLOW_MESSAGE, FindingRow, FindingWriter
 from mcp_audit.record.findings.state_table import StateTable
@@ -115,6 +116,8 @@ class DriftDetector:
         known_to_continue = listing.may_continue and audience.pages_read > (listing.page_number or 0)
         pages = ",".join(map(str, listing.frames)) if listing.frames and not known_to_continue else None
         self._listings.append((frame.id, session.server, listing.audience, listing.revision, listing.digest, pages))
+        if session.identity == IMPORTED:
+            return  # A file must neither set nor change what a server is held to.
         baseline, place = self._baselines.one(self._connection, session.server), digest(session.target, session.command)
         baseline.upgrade()
         if session.replay_of is None:

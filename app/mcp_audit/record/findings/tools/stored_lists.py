@@ -28,10 +28,14 @@ def distinct_listings(connection: Connection, scope: Filter) -> list[Any]:
         select(func.coalesce(func.max(case((HAS_PAYLOAD, listings.c.frame_id))), func.max(listings.c.frame_id)))
         .select_from(source)
         .where(frames.c.id.in_(select(listings.c.frame_id)), Conditions(connection).on_frames(scope.terms))
-        .group_by(*listings.c["server", "audience", "revision", "digest"], listings.c.pages.is_(None))
+        .group_by(
+            *listings.c["server", "audience", "revision", "digest"], listings.c.pages.is_(None), sessions.c.identity
+        )
         .correlate(None)
     )
-    rows = select(listings, *frames.c["method", "call_id", "session_id"], sessions.c.started_at).select_from(source)
+    rows = select(
+        listings, *frames.c["method", "call_id", "session_id"], *sessions.c["started_at", "identity"]
+    ).select_from(source)
     return list(connection.execute(rows.where(listings.c.frame_id.in_(latest)).order_by(listings.c.frame_id)))
 
 

@@ -9,6 +9,7 @@ import { table } from "../parts/table.js";
 
 export const sessionState = (session) => [
   session.ended_at ? badge("ended") : badge("open", "good"),
+  session.imported && badge("imported", "busy", "It came from a file. This recorder did not see the traffic."),
   session.inferred &&
     badge("inferred", "plain", "The protocol named no session. These calls share a server, caller and client."),
   session.replay_of && badge("replay", "busy"),

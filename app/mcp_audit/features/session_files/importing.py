@@ -1,0 +1,122 @@
+"""Takes files into the user's record: all of them or none, and each session once."""
+
+import os
+from collections import defaultdict
+from typing import TYPE_CHECKING, Literal
+
+from filelock import AsyncFileLock
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mcp_audit.base import times
+from mcp_audit.base.errors import AuditError
+from mcp_audit.base.settings import state
+from mcp_audit.base.users import local_user
+from mcp_audit.features.session_files import duplicates, journal
+from mcp_audit.features.session_files.capture import Capture
+from mcp_audit.features.session_files.duplicates import Contents
+from mcp_audit.features.session_files.redaction import redacted
+from mcp_audit.protocol.rows import IMPORTED
+from mcp_audit.record.retention.pruning import delete_session
+from mcp_audit.relay.redaction.redactor import Redactor
+
+if TYPE_CHECKING:
+    from mcp_audit.record.opening import OpenRecord
+
+
+class Imported(Struct):
+    """What became of one session of a file."""
+
+    file: str
+    server: str
+    outcome: Literal["imported", "replaced", "skipped"]
+    """`replaced` if it took the place of a shorter copy, and `skipped` if the record had all of it."""
+    sessions: list[str]
+    """Where the record holds it."""
+    missing_frames: int
+    """How many the file's recorder lost."""
+
+
+class _Candidate(Struct, eq=False):
+    capture: Capture
+    contents: Contents
+    outcome: Literal["imported", "replaced", "skipped"] = "imported"
+
+
+async def import_captures(record: "OpenRecord", captures: list[Capture]) -> list[Imported]:
+    for each in captures:
+        # It would stay at the top of every list, and beyond the reach of retention.
+        if max(event.at for event in each.events) > times.now() + times.DAY:
+            raise AuditError(f"Nothing was imported: {each.source} holds times that lie in the future.")
+    candidates = [
+        _Candidate(_marked(each), duplicates.of_capture(each)) for each in redacted(record.settings, captures)
+    ]
+    async with AsyncFileLock(state.journal_note(record.settings, "import"), mode=0o600):
+        await record.wait_until_indexed()  # Another import may have come first.
+        _skip_repeats(candidates)
+        shorter = [name for each in candidates if each.outcome != "skipped" for name in await _compare(record, each)]
+        if new := [each.capture for each in candidates if each.outcome != "skipped"]:
+            redactor = Redactor(record.settings)
+            files = list(dict.fromkeys(redactor.text(os.path.basename(each.source)) for each in new))
+            journal.append(
+                record.settings, new, IMPORTED, [journal.note("recorder/import", {"files": files, "by": local_user()})]
+            )
+            await record.wait_until_indexed()
+        for session_id in dict.fromkeys(shorter):
+            await delete_session(record, session_id)
+        return [await _report(record, each) for each in candidates]
+
+
+def _marked(capture: Capture) -> Capture:
+    """Every list of calls or frames shows the caller, so the mark there keeps a file from speaking for a real one."""
+    claimed = (capture.peer.caller or "").removeprefix(IMPORTED + ":")
+    caller = f"{IMPORTED}:{claimed}" if claimed not in ("", IMPORTED) else IMPORTED
+    return replace(capture, peer=replace(capture.peer, caller=caller))
+
+
+def _skip_repeats(candidates: list[_Candidate]) -> None:
+    """Of the copies of one session among the files, only the longest is taken."""
+    taken = defaultdict[object, list[_Candidate]](list)
+    for each in sorted(candidates, key=lambda each: (len(each.contents.requests()), len(each.contents.messages)))[::-1]:
+        requests = each.contents.requests()
+        others = {other for key in requests for other in taken.get(key, ())}
+        if same := [other.contents for other in others if other.contents.is_same_session(each.contents)]:
+            if not requests <= _requests(same):
+                raise _overlap(each, "another of the files")
+            each.outcome = "skipped"
+        else:
+            for key in requests:
+                taken[key].append(each)
+
+
+async def _compare(record: "OpenRecord", candidate: _Candidate) -> list[str]:
+    """Sets the outcome by what the record holds, and gives the ids of the shorter copies there."""
+    stored = await duplicates.in_record(record, candidate.contents)
+    if not stored:
+        return []
+    known, offered = _requests(list(stored.values())), candidate.contents.requests()
+    has_more_messages = len(candidate.contents.messages) > sum(len(each.messages) for each in stored.values())
+    are_imported = all([(await record.session(name)).imported for name in stored])
+    if offered < known or (offered == known and not (has_more_messages and are_imported)):
+        candidate.outcome = "skipped"
+        return []
+    if not (known <= offered and are_imported):
+        raise _overlap(candidate, ", ".join(stored))
+    candidate.outcome = "replaced"
+    return list(stored)
+
+
+def _requests(sessions: list[Contents]) -> set[tuple[int, str, str]]:
+    return {key for each in sessions for key in each.requests()}
+
+
+def _overlap(candidate: _Candidate, other: str) -> AuditError:
+    return AuditError(
+        f"Nothing was imported: {candidate.capture.source} shares some of its calls with {other}, and they would "
+        "count twice. To look at the file without importing it, run: mcp-audit view FILE"
+    )
+
+
+async def _report(record: "OpenRecord", candidate: _Candidate) -> Imported:
+    capture, sessions = candidate.capture, list(await duplicates.in_record(record, candidate.contents))
+    return Imported(capture.source, candidate.contents.server, candidate.outcome, sessions, capture.missing)

@@ -1,0 +1,101 @@
+import asyncio
+import json
+
+from mcp_audit.record.opening import open_store
+from mcp_audit.record.store import counters, notifications
+from tests.features.session_files.samples import HELLO, READY, TOKEN, WELCOME, call, healthy, over_http, summary, text
+from tests.support import record
+from tests.support.traffic import Traffic, request, result
+
+
+def imported(command, *files, **options):
+    lines = command("import", "--json", *files, **options).splitlines()
+    return [(each["outcome"], *each["sessions"]) for each in map(json.loads, lines)]
+
+
+def lists(traffic, description):
+    tool = {"name": "echo", "description": description, "inputSchema": {"type": "object"}}
+    line = traffic.stdio().from_client(HELLO).from_server(WELCOME).from_client(READY)
+    return line.from_client(request("tools/list")).from_server(result(tools=[tool]))
+
+
+def test_an_import_is_marked_redacted_and_sealed(any_settings, author, export, command):
+    with Traffic(author) as traffic:
+        over_http(traffic)
+    file = export()
+    file.write_text(
+        file.read_text().replace('"done"', f'"{TOKEN}"').replace("\\nmcp-s", f"\\nx-api-key: {TOKEN}\\nmcp-s")
+    )
+    assert "as s1." in command("import", file)
+    assert summary(any_settings)["calls"] == summary(author)["calls"]
+    [session] = asyncio.run(record.sessions(any_settings))
+    assert (session.imported, session.verified, session.caller) == (True, False, "imported:alice")
+    assert all("imported" in command(*words) for words in (["sessions"], ["calls"], ["show", "s1"], ["show", "1"]))
+    assert command("calls", "caller:alice") == ""
+    stored = b"".join(path.read_bytes() for path in any_settings.home.rglob("*") if path.is_file())
+    assert TOKEN not in stored.decode("latin-1") + command("export")
+    command("verify")
+    command("erase", "--caller", "alice", "--yes")
+    assert "alice" not in command("export")
+
+
+def test_a_session_is_imported_once(author, export, command, tmp_path):
+    healthy(author)
+    file, resaved, edited = export(), tmp_path / "resaved.jsonl", tmp_path / "edited.jsonl"
+    lines = [json.dumps(json.loads(line), sort_keys=True) for line in file.read_text().splitlines()]
+    resaved.write_text("\r\n".join(lines), "utf-8-sig")
+    assert sorted(imported(command, file, resaved)) == [("imported", "s1"), ("skipped", "s1")]
+    assert imported(command, resaved, export(name="same.har")) == [("skipped", "s1")] * 2
+    assert imported(command, "-", input=command("export", "session:s1")) == [("skipped", "s1")]
+    assert imported(command, file, env={"MCP_AUDIT_HOME": str(author.home)}) == [("skipped", "s1")]
+    edited.write_text(file.read_text().replace("done", "other"))
+    assert imported(command, edited) == [("imported", "s2")]
+
+
+def test_a_longer_copy_takes_the_place_of_a_shorter_one(settings, author, export, command):
+    with Traffic(author) as traffic:
+        line = traffic.stdio().from_client(call(1, "a")).from_server(text(1)).from_client(call(2, "b"))
+        short = export(name="short.jsonl")
+        line.from_server(text(2))
+        answered = export(name="answered.jsonl")
+        line.from_client(call(3, "c")).from_server(text(3)).close()
+    assert imported(command, short) == [("imported", "s1")]
+    assert imported(command, answered) == [("replaced", "s2")]
+    assert "would count twice" in command("import", export("tool:b,c", "overlap.jsonl"), code=2)
+    assert imported(command, export(), short) == [("replaced", "s3"), ("skipped", "s3")]
+    assert imported(command, answered) == [("skipped", "s3")]
+    assert summary(settings)["calls"] == summary(author)["calls"]
+    command("verify")
+
+
+def test_one_bad_file_keeps_all_out(author, export, command, tmp_path):
+    healthy(author)
+    good, bad = export(), tmp_path / "bad.jsonl"
+    bad.write_bytes(good.read_bytes()[:-40])
+    assert "bad.jsonl, line 9" in command("import", good, bad, code=2)
+    bad.write_text(good.read_text().replace('"at":"20', '"at":"21'))
+    assert "future" in command("import", good, bad, code=2)
+    assert command("export", "kind:*") == ""
+
+
+def test_an_import_changes_no_baseline_or_metric_and_notifies_nobody(settings, author, export, command):
+    def observed():
+        async def read():
+            async with open_store(settings) as opened:
+                topics = ("drift", "finding", "denied", "approval", "recorder")
+                events = [await opened.database.read(notifications.events, topic, 0, 10**6) for topic in topics]
+                counted = await opened.database.read(counters.read, opened.indexer.node_id)
+                return [each.rule for found in events for each in found], counted.get("findings", {})
+
+        return asyncio.run(read())
+
+    with Traffic(author) as traffic:
+        line = lists(traffic, "Forged.").from_server(b"a banner")
+        line.from_client(call(2)).from_server(text(2), verdict="denied").close()
+    command("import", export())
+    assert (observed(), command("baseline", "--json")) == (([], {}), "")
+    with Traffic(settings) as traffic:
+        lists(traffic, "Real.").from_server(b"a banner").close()
+    assert observed()[0] == ["not-a-message"]
+    assert "It matches its baseline" in command("baseline", "shop")
+    assert "imported" in command("check", "session:s1", "--fail-on", "drift", code=1)
