@@ -16,7 +16,7 @@ def test_check_judges_the_file_and_leaves_the_record_alone(settings, author, exp
     assert "Passed" in command("check", good)
     assert "Passed" in command("check", "-", input=before)
     assert "wipe was called" in command("check", good, "--forbid-tool", "wipe", code=1)
-    assert "tool_error" in command("check", good, bad, code=1)
+    assert "(call 6 in: mcp-audit view FILE)" in command("check", good, bad, code=1)
     assert "Passed" in command("check", bad, "method:initialize", "--fail-on", "error")
     assert (good.read_bytes(), settings.home.exists()) == (before, False)
 

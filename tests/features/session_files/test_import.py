@@ -44,7 +44,7 @@ def test_a_session_is_imported_once(author, export, command, tmp_path):
     file, resaved, edited = export(), tmp_path / "resaved.jsonl", tmp_path / "edited.jsonl"
     lines = [json.dumps(json.loads(line), sort_keys=True) for line in file.read_text().splitlines()]
     resaved.write_text("\r\n".join(lines), "utf-8-sig")
-    assert sorted(imported(command, file, resaved)) == [("imported", "s1"), ("skipped", "s1")]
+    assert (imported(command, file, resaved)) == [("imported", "s1"), ("skipped", "s1")]
     assert imported(command, resaved, export(name="same.har")) == [("skipped", "s1")] * 2
     assert imported(command, "-", input=command("export", "session:s1")) == [("skipped", "s1")]
     assert imported(command, file, env={"MCP_AUDIT_HOME": str(author.home)}) == [("skipped", "s1")]
@@ -99,3 +99,9 @@ def test_an_import_changes_no_baseline_or_metric_and_notifies_nobody(settings, a
     assert observed()[0] == ["not-a-message"]
     assert "It matches its baseline" in command("baseline", "shop")
     assert "imported" in command("check", "session:s1", "--fail-on", "drift", code=1)
+
+
+def test_a_session_without_a_message_is_imported_once(author, export, command):
+    with Traffic(author) as traffic:
+        traffic.stdio().from_server(b"No such module.", kind="stderr").close()
+    assert imported(command, export()) + imported(command, export()) == [("imported", "s1"), ("skipped", "s1")]

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from mcp_audit import filters
@@ -236,9 +237,7 @@ class _GateRunner:
 
     async def _findings(self, kind: str, query: Filter, rules: Collection[str] | None = None) -> Gate:
         page = await findings(self._record, query, MOST_PROBLEMS, kind=kind, rules=rules)
-        problems = [
-            GateProblem(*(getattr(each, name) for name in GateProblem.__struct_fields__)) for each in page.items
-        ]
+        problems = [msgspec.convert(each, GateProblem, from_attributes=True) for each in page.items]
         return Gate(kind, problems, page.next_cursor is not None)
 
 

@@ -18,6 +18,8 @@ class GateProblem(Struct):
     frame_id: int | None = None
     """The ids are those of the latest occurrence."""
     diff: list[str] = []
+    in_file: bool = False
+    """The ids are not the record's, but those that `view` shows for the files that were checked."""
 
 
 class Gate(Struct):

@@ -27,7 +27,10 @@ def details(gate: Gate, problem: GateProblem) -> list[str]:
     facts = [f"{problem.rule}, {problem.side} at fault"] if gate.name == "protocol" else []
     if problem.count > 1:
         facts.append(f"{problem.count:,} times")
-    if problem.call_id or problem.session_id:
+    if problem.in_file and (problem.call_id or problem.session_id):
+        place = f"call {problem.call_id}" if problem.call_id else f"session {problem.session_id}"
+        facts.append(f"{place} in: mcp-audit view FILE")
+    elif problem.call_id or problem.session_id:
         facts.append(f"see: mcp-audit show {problem.call_id or problem.session_id}")
     lines = diff_lines(problem.diff)
     if facts:

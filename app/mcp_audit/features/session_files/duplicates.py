@@ -1,12 +1,11 @@
-"""Recognises a session that comes a second time, by its requests. Ids, format and spelling may all have changed."""
+"""Recognises a session that comes a second time, by its messages. Its id, format and spelling may all have changed."""
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Final
-
-from msgspec import Struct
 
 from mcp_audit.base import times
 from mcp_audit.features.session_files.capture import Capture
@@ -16,56 +15,74 @@ from mcp_audit.protocol.pairing.names import clean, clean_id
 from mcp_audit.record.store.imports import sessions_with_frames_at
 from mcp_audit.record.store.queries import Queries
 
+Key = tuple[int, str, str, int]
+"""A message's time, kind and id, and how many before it had the same three."""
+
 _KINDS: Final = ("req", "resp", "notif")
 
 
-class Contents(Struct):
+class Contents:
     """What a session holds, in the record or in a file."""
 
-    server: str
-    messages: dict[tuple[int, str, str], bytes | None]
-    """A digest of each message by its time, kind and id. None if it is redacted, cut or erased, and may equal any."""
+    def __init__(self, server: str, started_at: int) -> None:
+        self.server, self._started_at = server, started_at
+        self.messages: dict[Key, bytes | None] = {}
+        """The digest of each. None if it is redacted, cut or erased, and so may equal any."""
+        self._counts = Counter[tuple[int, str, str]]()
 
-    def requests(self) -> set[tuple[int, str, str]]:
-        """These keep their times in every format."""
-        return {key for key in self.messages if key[1] == "req"} or set(self.messages)
+    def add(self, at: int, kind: str, rpc_id: str, data: bytes) -> None:
+        key = at, kind, "" if kind == "notif" else rpc_id
+        self.messages[*key, self._counts[key]] = _digest(data)
+        self._counts[key] += 1
 
-    def is_same_session(self, other: "Contents") -> bool:
+    def requests(self) -> set[Key]:
+        """These keep their times in every format. A session without any is known by its start."""
+        return {key for key in self.messages if key[1] == "req"} or {(self._started_at, "start", "", 0)}
+
+    def contradicts(self, other: "Contents") -> bool:
         shared = self.messages.keys() & other.messages.keys()
         digests = ({self.messages[key], other.messages[key]} - {None} for key in shared)
-        return self.server == other.server and bool(shared) and all(len(each) < 2 for each in digests)
+        return self.server != other.server or any(len(each) > 1 for each in digests)
 
 
 def of_capture(capture: Capture) -> Contents:
-    found = Contents(clean(capture.peer.server), {})
+    found = Contents(clean(capture.peer.server), capture.events[0].at)
     for at, body in _bodies(capture):
         for data, message in [(b"", parse(body.outline))] if body.truncated else split(body.data):
             if message and message.kind in _KINDS:
-                rpc_id = "" if message.kind == "notif" else clean_id(message.id)
-                found.messages.setdefault((at, message.kind, rpc_id), _digest(data))
+                found.add(at, message.kind, clean_id(message.id), data)
     return found
 
 
-async def in_record(record: Queries, contents: Contents) -> dict[str, Contents]:
-    """The record's sessions that are the same as this one, in whole or in part."""
-    found = {}
-    for session_id in await record.database.read(sessions_with_frames_at, {key[0] for key in contents.requests()}):
-        stored = Contents((await record.session(session_id)).server, {})
-        if stored.server != contents.server:
-            continue
-        async for frames in record.all_frames(f"session:{session_id} kind:{','.join(_KINDS)}"):
+class StoredSessions:
+    def __init__(self, record: Queries) -> None:
+        self._record = record
+        self._known: dict[str, Contents] = {}
+
+    async def same_as(self, contents: Contents) -> dict[str, Contents]:
+        """The record's sessions that are this one, in whole or in part, by id."""
+        requests, found = contents.requests(), {}
+        for name in await self._record.database.read(sessions_with_frames_at, {key[0] for key in requests}):
+            if name not in self._known:
+                self._known[name] = await self._read(name)
+            stored = self._known[name]
+            if not (stored.contradicts(contents) or requests.isdisjoint(stored.requests())):
+                found[name] = stored
+        return found
+
+    async def _read(self, session_id: str) -> Contents:
+        session = await self._record.session(session_id)
+        found = Contents(session.server, times.from_datetime(session.started_at))
+        async for frames in self._record.all_frames(f"session:{session_id} kind:{','.join(_KINDS)}"):
             for frame in frames:
-                rpc_id = "" if frame.kind == "notif" else bytes(frame.rpc_id).decode()
-                digest = None if frame.truncated else _digest(frame.as_sent())
-                stored.messages.setdefault((times.from_datetime(frame.at), frame.kind, rpc_id), digest)
-        if stored.is_same_session(contents):
-            found[session_id] = stored
-    return found
+                data = b"" if frame.truncated else frame.as_sent()
+                found.add(times.from_datetime(frame.at), frame.kind, bytes(frame.rpc_id).decode(), data)
+        return found
 
 
 def _bodies(capture: Capture) -> Iterator[tuple[int, Body]]:
     for event in capture.events:
-        if isinstance(event, Opened) and event.body:
+        if isinstance(event, Opened) and event.body and not event.body.kind:
             yield event.at, event.body
         elif isinstance(event, Replied | Passed):
             yield from ((event.at, body) for body in event.bodies if not body.kind)

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
-from mcp_audit.base.settings import state
+from mcp_audit.base.settings import Settings, state
 from mcp_audit.base.users import local_user
 from mcp_audit.features.session_files import duplicates, journal
 from mcp_audit.features.session_files.capture import Capture
-from mcp_audit.features.session_files.duplicates import Contents
+from mcp_audit.features.session_files.duplicates import Contents, Key, StoredSessions
 from mcp_audit.features.session_files.redaction import redacted
+from mcp_audit.protocol.events import Noted
 from mcp_audit.protocol.rows import IMPORTED
 from mcp_audit.record.retention.pruning import delete_session
 from mcp_audit.relay.redaction.redactor import Redactor
@@ -42,29 +43,35 @@ class _Candidate(Struct, eq=False):
     contents: Contents
     outcome: Literal["imported", "replaced", "skipped"] = "imported"
 
+    def report(self, sessions: list[str]) -> Imported:
+        return Imported(self.capture.source, self.contents.server, self.outcome, sessions, self.capture.missing)
+
 
 async def import_captures(record: "OpenRecord", captures: list[Capture]) -> list[Imported]:
     for each in captures:
         # It would stay at the top of every list, and beyond the reach of retention.
         if max(event.at for event in each.events) > times.now() + times.DAY:
             raise AuditError(f"Nothing was imported: {each.source} holds times that lie in the future.")
-    candidates = [
-        _Candidate(_marked(each), duplicates.of_capture(each)) for each in redacted(record.settings, captures)
-    ]
+    captures = redacted(record.settings, captures)
+    candidates = [_Candidate(_marked(each), duplicates.of_capture(each)) for each in captures]
+    _skip_repeats(candidates)
+    stored, shorter = StoredSessions(record), list[str]()
     async with AsyncFileLock(state.journal_note(record.settings, "import"), mode=0o600):
         await record.wait_until_indexed()  # Another import may have come first.
-        _skip_repeats(candidates)
-        shorter = [name for each in candidates if each.outcome != "skipped" for name in await _compare(record, each)]
+        for candidate in candidates:
+            if candidate.outcome != "skipped":
+                shorter += await _compare(record, candidate, await stored.same_as(candidate.contents))
         if new := [each.capture for each in candidates if each.outcome != "skipped"]:
-            redactor = Redactor(record.settings)
-            files = list(dict.fromkeys(redactor.text(os.path.basename(each.source)) for each in new))
-            journal.append(
-                record.settings, new, IMPORTED, [journal.note("recorder/import", {"files": files, "by": local_user()})]
-            )
+            journal.append(record.settings, new, IMPORTED, [_import_note(record.settings, new)])
             await record.wait_until_indexed()
         for session_id in dict.fromkeys(shorter):
             await delete_session(record, session_id)
-        return [await _report(record, each) for each in candidates]
+        return [each.report(list(await stored.same_as(each.contents))) for each in candidates]
+
+
+def _import_note(settings: Settings, captures: list[Capture]) -> Noted:
+    names = dict.fromkeys(os.path.basename(each.source) for each in captures)
+    return journal.note("recorder/import", {"files": list(map(Redactor(settings).text, names)), "by": local_user()})
 
 
 def _marked(capture: Capture) -> Capture:
@@ -77,10 +84,10 @@ def _marked(capture: Capture) -> Capture:
 def _skip_repeats(candidates: list[_Candidate]) -> None:
     """Of the copies of one session among the files, only the longest is taken."""
     taken = defaultdict[object, list[_Candidate]](list)
-    for each in sorted(candidates, key=lambda each: (len(each.contents.requests()), len(each.contents.messages)))[::-1]:
+    for each in sorted(candidates, key=lambda each: (-len(each.contents.requests()), -len(each.contents.messages))):
         requests = each.contents.requests()
         others = {other for key in requests for other in taken.get(key, ())}
-        if same := [other.contents for other in others if other.contents.is_same_session(each.contents)]:
+        if same := [other.contents for other in others if not other.contents.contradicts(each.contents)]:
             if not requests <= _requests(same):
                 raise _overlap(each, "another of the files")
             each.outcome = "skipped"
@@ -89,9 +96,8 @@ def _skip_repeats(candidates: list[_Candidate]) -> None:
                 taken[key].append(each)
 
 
-async def _compare(record: "OpenRecord", candidate: _Candidate) -> list[str]:
-    """Sets the outcome by what the record holds, and gives the ids of the shorter copies there."""
-    stored = await duplicates.in_record(record, candidate.contents)
+async def _compare(record: "OpenRecord", candidate: _Candidate, stored: dict[str, Contents]) -> list[str]:
+    """Sets the outcome by the copies that the record holds, and gives the ids of those that are to be replaced."""
     if not stored:
         return []
     known, offered = _requests(list(stored.values())), candidate.contents.requests()
@@ -106,7 +112,7 @@ async def _compare(record: "OpenRecord", candidate: _Candidate) -> list[str]:
     return list(stored)
 
 
-def _requests(sessions: list[Contents]) -> set[tuple[int, str, str]]:
+def _requests(sessions: list[Contents]) -> set[Key]:
     return {key for each in sessions for key in each.requests()}
 
 
@@ -115,8 +121,3 @@ def _overlap(candidate: _Candidate, other: str) -> AuditError:
         f"Nothing was imported: {candidate.capture.source} shares some of its calls with {other}, and they would "
         "count twice. To look at the file without importing it, run: mcp-audit view FILE"
     )
-
-
-async def _report(record: "OpenRecord", candidate: _Candidate) -> Imported:
-    capture, sessions = candidate.capture, list(await duplicates.in_record(record, candidate.contents))
-    return Imported(capture.source, candidate.contents.server, candidate.outcome, sessions, capture.missing)

@@ -34,7 +34,7 @@ class _Envelope(Struct, gc=False):
     ts: datetime
     direction: Literal["c2s", "s2c", "stderr", "meta"]
     server_label: str = ""
-    transport: str = "stdio"
+    transport: Literal["stdio", "http"] = "stdio"
     raw: Raw = Raw()
     text: str = ""
     conn_id: str = ""

@@ -94,6 +94,9 @@ def check(
     )
     with record_of(settings, files) as source:
         report = on_record(source, lambda record: gates.check(record, query, options), gate=True)
+    for gate in report.gates:
+        for problem in gate.problems:
+            problem.in_file = bool(files)
     if write_report(output, reports.FORMATS[form or _format_for(output)](report)):
         click.echo(reports.text(report), nl=False)
     raise SystemExit(0 if report.passed else 1)

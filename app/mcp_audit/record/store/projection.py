@@ -91,13 +91,13 @@ def _is_strict_json(message: str | bytes) -> bool:
 
 
 def session_view(row: SessionRow) -> Session:
-    ended = row.ended_at
-    if ended is None and row.inferred and times.now() - row.last_at > IDLE_GAP:
+    ended, imported = row.ended_at, row.identity in (IMPORTED, FROM_FILE)
+    if ended is None and (imported or (row.inferred and times.now() - row.last_at > IDLE_GAP)):
         ended = row.last_at
     return Session(
         **{name: getattr(row, name) for name in _COPIED},
         verified=row.identity in VERIFIED,
-        imported=row.identity in (IMPORTED, FROM_FILE),
+        imported=imported,
         started_at=to_datetime(row.started_at),
         last_at=to_datetime(row.last_at),
         ended_at=None if ended is None else to_datetime(ended),
