@@ -18,6 +18,16 @@ COMMAND = str(Path(sys.executable).with_name("mcp-audit"))
 SHIM = [COMMAND, "--", "cat"]
 PARAMS = {"name": "echo", "arguments": {"message": "hello, world"}}
 LINE = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": PARAMS}).encode() + b"\n"
+LEAST_RELAY = """
+import os, subprocess, tempfile, threading
+server, journal = subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE), tempfile.TemporaryFile()
+def copy(source, sink, file=journal.fileno()):
+    while data := os.read(source, 2**16):
+        os.write(file, data)
+        os.write(sink, data)
+threading.Thread(target=copy, args=(server.stdout.fileno(), 1), daemon=True).start()
+copy(0, server.stdin.fileno())
+"""
 
 
 def start(command):
@@ -50,14 +60,18 @@ def measure_start():
 
 
 def measure_round_trips():
-    with start(["cat"]) as direct, start(SHIM) as shim:
-        times = {direct: [], shim: []}
+    """All on one core, where the system allows it: waking another core takes longer than all the rest."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    with start(["cat"]) as direct, start([sys.executable, "-c", LEAST_RELAY]) as least, start(SHIM) as shim:
+        times = {direct: [], least: [], shim: []}
         for _ in range(10):
             for process, found in times.items():
                 found += [round_trip(process) for _ in range(2000)]
         memory = psutil.Process(shim.pid).memory_info().rss
-    straight, through = (statistics.median(found) * 1e6 for found in times.values())
+    straight, floor, through = (statistics.median(found) * 1e6 for found in times.values())
     print(f"round trip: {straight:.1f} µs straight, {through:.1f} µs through the shim: {through / straight:.1f}x")
+    print(f"floor: {floor:.1f} µs through a relay that only copies and writes to a file: {floor / straight:.1f}x")
     print(f"memory: {memory / 1e6:.1f} MB resident")
 
 

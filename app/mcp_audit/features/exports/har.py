@@ -1,11 +1,14 @@
 """HTTP Archive 1.2: an entry for each request of each call."""
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
+from datetime import datetime, timedelta
+from functools import lru_cache
 from http.client import responses
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qsl, quote
 
+from msgspec import UNSET, Raw, Struct, UnsetType, field
 from msgspec.json import encode
 
 from mcp_audit.features.exports.formats import Tally
@@ -17,11 +20,79 @@ from mcp_audit.record.store.lookups import sessions_of
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.views import Call, Frame, SessionDetail
 
-Json = dict[str, Any]
-_UNRECORDED = {"httpVersion": "", "cookies": [], "headersSize": -1}
+_MILLISECOND = timedelta(milliseconds=1)
+_NO_PAIRS = Raw(b"[]")
 
 
-class Round(NamedTuple):
+class _Object(Struct, gc=False, rename="camel"):
+    """An object of the HAR format. The fields with defaults are required by it, and not recorded."""
+
+
+class _PostData(_Object):
+    mime_type: str
+    text: str
+
+
+class _Content(_Object):
+    size: int
+    mime_type: str
+    text: str
+
+
+class _Request(_Object):
+    method: str
+    url: str
+    headers: Raw
+    query_string: Raw
+    body_size: int
+    post_data: _PostData | UnsetType
+    http_version: str = ""
+    cookies: tuple[()] = ()
+    headers_size: int = -1
+
+
+class _Response(_Object):
+    status: int
+    status_text: str
+    headers: Raw
+    content: _Content
+    redirect_url: str = field(name="redirectURL")
+    body_size: int = -1
+    http_version: str = ""
+    cookies: tuple[()] = ()
+    headers_size: int = -1
+
+
+class _Timings(_Object):
+    send: float
+    wait: float
+    receive: float
+
+
+class _Entry(_Object):
+    started_date_time: datetime
+    time: float
+    request: _Request
+    response: _Response
+    timings: _Timings
+    comment: str
+    call: Call = field(name="_call")
+    other_frames: list[dict[str, Any]] = field(name="_otherFrames")
+    cache: Raw = Raw(b"{}")
+    resource_type: str = field(name="_resourceType", default="fetch")
+
+
+class _Head(Struct, gc=False):
+    """What an entry takes from a recorded HTTP head."""
+
+    first_word: str
+    headers: Raw
+    media_type: str
+    is_stream: bool
+    location: str
+
+
+class _Round(Struct, gc=False):
     request: Frame
     replies: list[Frame]
     others: list[Frame]
@@ -46,104 +117,109 @@ async def write(record: Queries, query: Filter, tally: Tally) -> AsyncGenerator[
     yield b"\n]}}\n"
 
 
-def _rounds(detail: CallFrames) -> list[Round]:
-    rounds, by_id = list[Round](), dict[bytes, Round]()
+def _rounds(detail: CallFrames) -> list[_Round]:
+    rounds: list[_Round] = []
+    by_id: dict[bytes, _Round] = {}
     for frame in detail.frames:
         if not rounds or frame.kind == "req":
-            rounds.append(Round(frame, [], []))
+            rounds.append(_Round(frame, [], []))
             by_id[bytes(frame.rpc_id)] = rounds[-1]
         else:
-            owner = by_id.get(bytes(frame.rpc_id), rounds[-1])
+            owner = by_id.get(bytes(frame.rpc_id), rounds[-1]) if len(rounds) > 1 else rounds[0]
             is_reply = frame.direction not in (None, detail.call.direction)
             (owner.replies if is_reply else owner.others).append(frame)
     return rounds
 
 
-def _entry(detail: CallFrames, each: Round, session: SessionDetail | None) -> Json:
-    call, (request, replies, others) = detail.call, each
+def _entry(detail: CallFrames, each: _Round, session: SessionDetail | None) -> _Entry:
+    call, request, replies = detail.call, each.request, each.replies
     # A server's request travels in an HTTP reply and is answered in an HTTP request, so it has no heads of its own.
     over_http = call.direction == "c2s" and request.exchange_id is not None
-    head = next((frame.head for frame in replies if frame.head), None) if over_http else None
-    body, rest = _body(replies, head)
-    offsets = [max(0, (frame.at - request.at).total_seconds() * 1000) for frame in replies or others] or [0]
-    wait, whole = round(offsets[0], 3), round(max(offsets), 3)
-    return {
-        "startedDateTime": request.at,
-        "time": whole,
-        "request": _request(request, _url(call, session, over_http), request.head if over_http else None),
-        "response": _response(replies, body, head, over_http),
-        "cache": {},
-        "timings": {"send": 0, "wait": wait, "receive": round(whole - wait, 3)},
-        "comment": "; ".join(_remarks(detail, each)),
-        "_resourceType": "fetch",
-        "_call": {name: getattr(call, name) for name in Call.__struct_fields__},
-        "_otherFrames": [
+    response, rest = _response(replies, over_http)
+    other_frames = []
+    if rest or each.others:
+        other_frames = [
             {"at": frame.at, "direction": frame.direction, "kind": frame.kind, "text": as_text(frame)}
-            for frame in sorted(rest + others, key=lambda frame: frame.id)
-        ],
-    }
+            for frame in sorted(rest + each.others, key=lambda frame: frame.id)
+        ]
+    wait, whole = _milliseconds(request, replies or each.others)
+    timings = _Timings(0, wait, round(whole - wait, 3) if whole > wait else 0)
+    sent = _request(call, request, session, over_http)
+    return _Entry(request.at, whole, sent, response, timings, _comment(detail, each), call, other_frames)
 
 
-def _remarks(detail: CallFrames, each: Round) -> Iterator[str]:
+def _milliseconds(request: Frame, later: list[Frame]) -> tuple[float, float]:
+    """From the request to the first of these frames, and to the latest."""
+    offsets = [max(0, (frame.at - request.at) / _MILLISECOND) for frame in later] or [0]
+    return offsets[0], max(offsets)
+
+
+def _comment(detail: CallFrames, each: _Round) -> str:
     call = detail.call
-    yield " ".join(filter(None, (call.method, call.tool or call.subject))) + f": {call.status}"
-    if any(frame.truncated for frame in (each.request, *each.replies)):
-        yield "a payload was cut when it was recorded"
-    if detail.left_out:
-        yield f"{detail.left_out} frames of this call are left out"
+    name = call.tool or call.subject
+    comment = f"{call.method} {name}: {call.status}" if name else f"{call.method}: {call.status}"
+    for frame in (each.request, *each.replies):
+        if frame.truncated:
+            comment += "; a payload was cut when it was recorded"
+            break
+    return f"{comment}; {detail.left_out} frames of this call are left out" if detail.left_out else comment
 
 
-def _url(call: Call, session: SessionDetail | None, over_http: bool) -> str:
+def _request(call: Call, frame: Frame, session: SessionDetail | None, over_http: bool) -> _Request:
     if over_http and session and session.target:
-        return quote(session.target, safe="%/:?=&@+,;[]")
-    path = "/".join(filter(None, (call.method, call.tool)))
-    return f"{'stdio' if session and session.transport == 'stdio' else 'mcp'}://{quote(call.server, '')}/{quote(path)}"
+        url, query_string = _http_url(session.target)
+    else:
+        scheme = "stdio" if session and session.transport == "stdio" else "mcp"
+        url, query_string = _made_up_url(scheme, call.server, call.method, call.tool), _NO_PAIRS
+    head = _read_head(frame.head if over_http else None)
+    post_data = _PostData(head.media_type, as_text(frame)) if frame.size else UNSET
+    return _Request(head.first_word, url, head.headers, query_string, frame.size, post_data)
 
 
-def _request(frame: Frame, url: str, head: str | None) -> Json:
-    start, headers = split_head(head or "POST")
-    request = {
-        "method": start.partition(" ")[0],
-        "url": url,
-        "headers": _pairs(headers),
-        "queryString": _pairs(parse_qsl(url.partition("?")[2], keep_blank_values=True)),
-        "bodySize": frame.size,
-        **_UNRECORDED,
-    }
-    if frame.size:
-        request["postData"] = {"mimeType": _media_type(head), "text": as_text(frame)}
-    return request
+def _response(replies: list[Frame], over_http: bool) -> tuple[_Response, list[Frame]]:
+    """Also gives the frames that are not in its body. In HAR, status 0 means no answer. Outside HTTP, any is 200."""
+    recorded_head, http_status, assumed_status, size = None, None, 0, 0
+    for frame in replies:
+        size += frame.size
+        if frame.kind == "resp":
+            assumed_status = 200
+        if over_http:
+            recorded_head, http_status = recorded_head or frame.head, http_status or frame.http_status
+    head, status = _read_head(recorded_head), http_status or assumed_status
+    text, rest = _body(replies, head.is_stream)
+    content = _Content(size, head.media_type, text)
+    return _Response(status, responses.get(status, ""), head.headers, content, head.location), rest
 
 
-def _response(replies: list[Frame], body: str, head: str | None, over_http: bool) -> Json:
-    """In HAR, status 0 means no answer. Outside HTTP, any answer counts as 200."""
-    answered = any(frame.kind == "resp" for frame in replies)
-    assumed = 200 if answered else 0
-    status = next((frame.http_status for frame in replies if over_http and frame.http_status), assumed)
-    return {
-        "status": status,
-        "statusText": responses.get(status, ""),
-        "headers": _pairs(split_head(head or "")[1]),
-        "content": {"size": sum(frame.size for frame in replies), "mimeType": _media_type(head), "text": body},
-        "redirectURL": header(head or "", "location") or "",
-        "bodySize": -1,
-        **_UNRECORDED,
-    }
-
-
-def _body(replies: list[Frame], head: str | None) -> tuple[str, list[Frame]]:
-    """The text of the reply, and the frames that are not in it."""
+def _body(replies: list[Frame], is_stream: bool) -> tuple[str, list[Frame]]:
     filled = [frame for frame in replies if frame.size]
-    if _media_type(head).lower().startswith("text/event-stream"):
+    if is_stream:
         return "".join("data: " + as_text(frame).replace("\n", "\ndata: ") + "\n\n" for frame in filled), []
     answers = [frame for frame in filled if frame.kind == "resp"] or [f for f in filled if f.kind not in MESSAGES]
-    answer = answers[-1] if answers else None
-    return as_text(answer) if answer else "", [frame for frame in filled if frame is not answer]
+    if not answers:
+        return "", filled
+    filled.remove(answers[-1])
+    return as_text(answers[-1]), filled
 
 
-def _media_type(head: str | None) -> str:
-    return header(head or "", "content-type") or "application/json"
+@lru_cache(256)
+def _read_head(head: str | None) -> _Head:
+    start, headers = split_head(head := head or "POST")
+    media_type = header(head, "content-type") or "application/json"
+    is_stream = media_type.lower().startswith("text/event-stream")
+    return _Head(start.partition(" ")[0], _pairs(headers), media_type, is_stream, header(head, "location") or "")
 
 
-def _pairs(pairs: list[tuple[str, str]]) -> list[Json]:
-    return [{"name": name, "value": value} for name, value in pairs]
+@lru_cache(256)
+def _http_url(target: str) -> tuple[str, Raw]:
+    url = quote(target, safe="%/:?=&@+,;[]")
+    return url, _pairs(parse_qsl(url.partition("?")[2], keep_blank_values=True))
+
+
+@lru_cache(1024)
+def _made_up_url(scheme: str, server: str, method: str, tool: str | None) -> str:
+    return f"{scheme}://{quote(server, '')}/{quote('/'.join(filter(None, (method, tool))))}"
+
+
+def _pairs(pairs: list[tuple[str, str]]) -> Raw:
+    return Raw(encode([{"name": name, "value": value} for name, value in pairs]))

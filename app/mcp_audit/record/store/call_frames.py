@@ -1,8 +1,8 @@
 """Calls with their frames, a bounded amount at a time."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
 from mcp_audit.filters import Filter
@@ -17,7 +17,7 @@ Sizes = dict[int, tuple[int, int]]
 """The number of frames and of bytes, by call id."""
 
 
-class CallFrames(NamedTuple):
+class CallFrames(Struct, gc=False):
     call: Call
     frames: list[Frame]
     left_out: int = 0
@@ -33,7 +33,8 @@ async def calls_with_frames(
             if len(group) == 1:
                 yield [await _within_limits(record, group[0], preview)]
             else:
-                yield [CallFrames(call, call.frames) for call in await record.with_frames(group, preview)]
+                of_call = await record.frames_of(group, preview)
+                yield [CallFrames(call, of_call[call.id]) for call in group]
 
 
 def _measure(connection: Connection, calls: Sequence[Call]) -> Sizes:

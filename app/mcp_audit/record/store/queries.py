@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from functools import partial
+from operator import itemgetter
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -129,18 +130,19 @@ class Queries:
         return await (self.session(some_id) if some_id[:1] in "sS" else self.call(some_id))
 
     async def with_frames(self, found: Sequence[Call], preview: int | None = None) -> list[CallDetail]:
-        def read(connection: Connection) -> list[CallDetail]:
-            details = {call.id: CallDetail(**msgspec.structs.asdict(call), frames=[]) for call in found}
-            wanted = (
-                select(*self._frame_columns)
-                .select_from(FRAME_SOURCE)
-                .where(sql.among(connection, frames.c.call_id, details))
-            )
-            for frame in projection.frame_views(
-                connection, sorted(_all(connection, wanted), key=lambda row: row[0]), preview
-            ):
-                details[frame.call_id or 0].frames.append(frame)
-            return list(details.values())
+        of_call = await self.frames_of(found, preview)
+        return [CallDetail(**msgspec.structs.asdict(call), frames=of_call[call.id]) for call in found]
+
+    async def frames_of(self, found: Sequence[Call], preview: int | None = None) -> dict[int, list[Frame]]:
+        """The frames of each call, in order, by its id."""
+
+        def read(connection: Connection) -> dict[int, list[Frame]]:
+            of_call: dict[int, list[Frame]] = {call.id: [] for call in found}
+            wanted = sql.among(connection, frames.c.call_id, of_call)
+            rows = _all(connection, select(*self._frame_columns).select_from(FRAME_SOURCE).where(wanted))
+            for frame in projection.frame_views(connection, sorted(rows, key=itemgetter(0)), preview):
+                of_call[frame.call_id or 0].append(frame)
+            return of_call
 
         return await self.database.read(read)
 
