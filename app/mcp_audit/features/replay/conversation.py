@@ -179,7 +179,7 @@ class Conversation:
                 elif waiting and waiting["method"] != "initialize":
                     if stateless and await self._link.close_request():
                         return
-                    reason = {"requestId": waiting["id"], "reason": "The replay stopped waiting."}
+                    reason = {"requestId": waiting["id"], "reason": "The client stopped waiting."}
                     await self._send({"method": "notifications/cancelled", "params": reason})
         except (TimeoutError, NoAnswerError):
             pass  # Cancelling is best effort.

@@ -49,7 +49,7 @@ def _tools(option: str, values: tuple[str, ...]) -> list[str]:
     "--fail-on",
     metavar="LIST",
     multiple=True,
-    help="Gates, such as error,drift, or none. all leaves out risk. [default: all]",
+    help="Gates, such as error,drift, or none. all leaves out risk and lint. [default: all]",
 )
 @click.option("--max-duration", metavar="TIME", help="Fail if a call takes longer, such as 2s.")
 @click.option(

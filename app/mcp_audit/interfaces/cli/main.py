@@ -3,11 +3,15 @@
 import importlib
 import keyword
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from mcp_audit.base.errors import suggestion
 from mcp_audit.interfaces.cli.options import FilterGroup
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # Section, then each command's module in this package and its summary. The function has the command's name.
 COMMANDS = {
@@ -36,6 +40,8 @@ COMMANDS = {
         "token": ("serve", "Print the admin token."),
     },
     "Act": {
+        "inspect": ("inspect", "List and lint a server's tools."),
+        "call": ("inspect", "Call one tool of a server."),
         "replay": ("replay", "Send a call or a session again, and compare."),
         "diff": ("replay", "Compare two sessions."),
         "mock": ("replay", "Serve a recorded session to a real client."),
@@ -59,6 +65,7 @@ COMMANDS = {
         "backup": ("copying", "Copy a live SQLite record."),
         "copy": ("copying", "Copy the record to another database."),
     },
+    "Shell": {"completion": ("completion", "Print the completion script for bash, zsh or fish.")},
 }
 MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
 
@@ -68,11 +75,26 @@ class Commands(FilterGroup):
         return list(MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        is_completing = ctx and ctx.resilient_parsing
         if cmd_name not in MODULES:
+            if is_completing:
+                return click.Command(cmd_name)
             ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, MODULES)}")
         module = importlib.import_module(f"mcp_audit.interfaces.cli.{MODULES[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name)
+        if is_completing:
+            from mcp_audit.interfaces.cli.completion import complete_files
+
+            complete_files(command)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """From the table. click would import every command for its summary."""
+        from click.shell_completion import CompletionItem
+
+        rows = (row for section in COMMANDS.values() for row in section.items())
+        names = [CompletionItem(name, help=summary) for name, (_, summary) in rows if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -178,6 +178,7 @@ def _print_call(call: CallDetail) -> None:
             "Duration": _time(call),
             "First byte": text.duration(call.first_byte_ms),
             "Size": f"{text.size(call.request_bytes)} sent, {text.size(call.response_bytes)} received",
+            "Est. tokens": f"{call.response_tokens_estimate:,} received" if call.response_bytes else None,
             "During call": call.parent_id,
             "Rule": call.rule,
             "Trace": call.trace_id,
@@ -295,12 +296,13 @@ def stats(settings: Settings, query: str, limit: int | None, as_json: bool, by: 
 def _print_figures(by: Sequence[str], rows: Sequence[tuple[Sequence[str | None], Figures]], total: Figures) -> None:
     total_row = [*[""] * (len(by) - 1), "total"], total
     print_table(
-        (*map(str.upper, by), ">CALLS", ">ERRORS", ">PENDING", ">P50", ">P95", ">P99", ">RECEIVED"),
+        (*map(str.upper, by), ">CALLS", ">ERRORS", ">PENDING", ">P50", ">P95", ">P99", ">RECEIVED", ">EST. TOKENS"),
         (
             (
                 *(*names, figures.calls, figures.errors, figures.pending),
                 *map(text.duration, (figures.p50_ms, figures.p95_ms, figures.p99_ms)),
                 text.size(figures.response_bytes),
+                f"{figures.response_tokens_estimate:,}",
             )
             for names, figures in (*rows, total_row)
         ),
