@@ -1,14 +1,16 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from mcp_audit.base.errors import AuditError
+from mcp_audit.base.settings.schema import Redact
 from mcp_audit.features.session_files import reading
 from mcp_audit.interfaces.cli.sources import record_of
 from mcp_audit.protocol.lines import PAYLOAD_LIMIT
 from mcp_audit.record.store.views import Frame
 from tests.features.session_files.samples import SESSIONS, TOKEN, call, healthy, summary, text
-from tests.support.traffic import Traffic
+from tests.support.traffic import Traffic, notification, request
 
 
 def loaded(settings, *files):
@@ -44,6 +46,28 @@ def test_a_file_holds_nothing_of_other_sessions_or_of_the_machine(author, export
     assert len(lines[0]["session"].pop("fingerprint_check")) == 12
     assert lines[0]["session"] == {"transport": "stdio", "command": ["server"]}
     assert (lines[0]["format"], lines[-1]["end"]) == (1, True)
+
+
+def test_a_file_holds_no_secret_that_the_record_let_through(author, export):
+    with Traffic(replace(author, redact=Redact(enabled=False))) as traffic:
+        line = traffic.stdio(("server", "--password", "plain-words")).from_client(call(1, note=TOKEN))
+        line.from_server(f"using {TOKEN}".encode(), kind="stderr").close()
+        traffic.http(call(1), headers={"authorization": "Basic plain-words"}, target=f"http://a/?key={TOKEN}").reply()
+    stored, shared = export("").read_text(), export("session:s1,s2").read_text()
+    assert [(word in stored, word in shared) for word in (TOKEN, "plain-words")] == [(True, False)] * 2
+    assert len(reading.parse("file", shared.encode())) == 2
+
+
+def test_an_event_that_a_resumed_stream_repeats_counts_once(settings, author, export):
+    progress = notification("notifications/progress", progressToken=1, progress=1)
+    with Traffic(author) as traffic:
+        asked = request("tools/call", name="slow", _meta={"progressToken": 1})
+        traffic.http(asked, session="a").reply(progress, end=False, event_id="1").close()
+        resumed = traffic.http(verb="GET", session="a", headers={"last-event-id": "0"}).reply(end=False)
+        resumed.from_server(progress, event_id="1").from_server(text(1), end=True, event_id="2")
+    found = loaded(settings, export())
+    assert found["calls"] == summary(author)["calls"]
+    assert [kind for _, _, kind, *_ in found["frames"]].count("notif") == 1
 
 
 def test_a_cut_message_still_pairs(settings, author, export):

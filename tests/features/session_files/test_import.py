@@ -85,7 +85,7 @@ def test_an_import_changes_no_baseline_or_metric_and_notifies_nobody(settings, a
                 topics = ("drift", "finding", "denied", "approval", "recorder")
                 events = [await opened.database.read(notifications.events, topic, 0, 10**6) for topic in topics]
                 counted = await opened.database.read(counters.read, opened.indexer.node_id)
-                return [each.rule for found in events for each in found], counted.get("findings", {})
+                return [each.rule for found in events for each in found], counted
 
         return asyncio.run(read())
 

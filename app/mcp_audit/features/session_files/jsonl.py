@@ -117,6 +117,8 @@ def _frame(source: str, number: int, text: bytes) -> _Frame:
         line = _decode(text)
         if line.direction is None and line.kind in _MESSAGES:
             raise ValueError("A message has no direction")
+        if line.session and line.session.transport not in ("http", "sse", "stdio", "trail"):
+            raise ValueError("Its transport is not http, sse or stdio")
         return _Frame(number, microseconds(line.at), line, _body(line))
     except (*UNREADABLE, ValueError) as error:
         raise FileError(source, f"line {number}", f"It is not a frame of a session file. {error}.") from None
@@ -201,7 +203,7 @@ class _HttpSession:
         self._peer, self._about, self._frames = peer, about, frames
         self._session = None if about.inferred else NAMED
         self._end = _event(frames, "session/end")
-        self._traffic = [each for each in frames if each.line.direction]
+        self._traffic = list(_without_repeats(each for each in frames if each.line.direction))
         self._last_of_call = {each.line.call_id: each for each in self._traffic}
         self._exchanges = defaultdict[int | None, list[_Frame]](list)
         for each in self._traffic:
@@ -253,6 +255,20 @@ class _HttpSession:
 
     def _is_legacy_stream(self, first: _Frame) -> bool:
         return self._about.transport == "sse" and (first.line.head or "").startswith("GET ")
+
+
+def _without_repeats(frames: Iterable[_Frame]) -> Iterator[_Frame]:
+    """A resumed stream may send events again. The file lacks their ids, so they would count as new messages."""
+    resumed, seen = set[int | None](), set[tuple[int | None, bytes]]()
+    for each in frames:
+        line = each.line
+        if header(line.head or "", "last-event-id"):
+            resumed.add(line.exchange_id)
+        if line.direction == "s2c" and line.call_id and line.kind in _MESSAGES:
+            if line.exchange_id in resumed and (line.call_id, each.body.data) in seen:
+                continue
+            seen.add((line.call_id, each.body.data))
+        yield each
 
 
 def _passed(frame: _Frame, channel: int, direction: Direction, verdict: Verdict | None) -> Event:

@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from mcp_audit.base.settings import Settings
 from mcp_audit.features.session_files.capture import Capture
-from mcp_audit.protocol.events import Body, Closed, Event, Noted, Opened, Passed, Peer, Replaced, Replied
+from mcp_audit.protocol.events import Body, Closed, Event, Kinds, Noted, Opened, Passed, Peer, Replaced, Replied
 from mcp_audit.protocol.headers import split_head
+from mcp_audit.record.retention.stored_text import StoredTextRedactor
 from mcp_audit.relay.journal.bodies import make_body
 from mcp_audit.relay.redaction.known import known_secrets
 from mcp_audit.relay.redaction.redactor import Redactor
@@ -13,54 +14,55 @@ from mcp_audit.relay.redaction.redactor import Redactor
 
 def redacted(settings: Settings, captures: list[Capture]) -> list[Capture]:
     known = {secret for each in captures for secret in known_secrets(each.peer.command or (), {}, settings)}
-    redactor = Redactor(settings, known)
+    redactor = _EventRedactor(settings, known)
     return [
-        replace(each, peer=_peer(redactor, each.peer), events=[_event(redactor, event) for event in each.events])
-        for each in captures
+        replace(each, peer=redactor.peer(each.peer), events=list(map(redactor.event, each.events))) for each in captures
     ]
 
 
-def _peer(redactor: Redactor, peer: Peer) -> Peer:
-    texts = {name: getattr(peer, name) for name in ("server", "caller", "target", "filter")}
-    changed = {name: redactor.text(text) for name, text in texts.items() if text}
-    return replace(peer, command=peer.command and redactor.command(peer.command), **changed)
+class _EventRedactor:
+    def __init__(self, settings: Settings, known: set[str]) -> None:
+        self._live, self._stored = Redactor(settings, known), StoredTextRedactor(settings, known)
 
+    def peer(self, peer: Peer) -> Peer:
+        texts = {name: getattr(peer, name) for name in ("server", "caller", "target", "filter")}
+        changed = {name: self._stored.text(text) for name, text in texts.items() if text}
+        return replace(peer, command=peer.command and self._stored.command(peer.command), **changed)
 
-def _event(redactor: Redactor, event: Event) -> Event:
-    if isinstance(event, Opened):
-        body = event.body and _body(redactor, event.body)
-        head = event.head and _head(redactor, event.head, bool(body and (body.redacted or body.truncated)))
-        return replace(event, head=head, body=body, secrets=redactor.kinds(head))
-    if isinstance(event, Replied):
-        head, bodies = _head(redactor, event.head, False), [_body(redactor, each) for each in event.bodies]
-        return replace(event, head=head, bodies=bodies, secrets=redactor.kinds(head))
-    if isinstance(event, Passed):
-        return replace(event, bodies=[_body(redactor, each) for each in event.bodies])
-    if isinstance(event, Replaced):
-        return replace(event, body=_body(redactor, event.body), step=redactor.text(event.step))
-    if isinstance(event, Noted):
-        return replace(event, body=_body(redactor, event.body))
-    if isinstance(event, Closed) and event.detail:
-        return replace(event, detail=redactor.text(event.detail))
-    return event
+    def event(self, event: Event) -> Event:
+        """The peer in an event is left for the journal to replace."""
+        if isinstance(event, Opened):
+            body = event.body and self._body(event.body)
+            head = event.head and self._head(event.head, hide_mirrors=bool(body and body.secrets))
+            return replace(event, head=head, body=body, secrets=self._live.kinds(head))
+        if isinstance(event, Replied):
+            head = self._head(event.head, hide_mirrors=False)
+            return replace(event, head=head, bodies=list(map(self._body, event.bodies)), secrets=self._live.kinds(head))
+        if isinstance(event, Passed):
+            return replace(event, bodies=list(map(self._body, event.bodies)))
+        if isinstance(event, Replaced):
+            return replace(event, body=self._body(event.body), step=self._live.text(event.step))
+        if isinstance(event, Noted):
+            return replace(event, body=self._body(event.body))
+        if isinstance(event, Closed) and event.detail:
+            return replace(event, detail=self._live.text(event.detail))
+        return event
 
+    def _body(self, body: Body) -> Body:
+        data, kinds = body.data, Kinds()
+        if was_redacted := b"[redacted:" in data:  # Version 0.1.0 left a part of some secrets beside their markers.
+            data, kinds = self._stored.payload(data)
+        new = make_body(self._live, data, None, body.event_id, body.kind)
+        return replace(
+            new,
+            size=body.size,
+            redacted=new.redacted or body.redacted or was_redacted,
+            truncated=new.truncated or body.truncated,
+            outline=new.outline or self._live.payload(body.outline),
+            secrets=new.secrets + kinds,
+        )
 
-def _body(redactor: Redactor, body: Body) -> Body:
-    new = make_body(redactor, body.data, None, body.event_id, body.kind)
-    return replace(
-        new,
-        size=body.size,
-        redacted=new.redacted or body.redacted,
-        truncated=new.truncated or body.truncated,
-        outline=new.outline or redactor.payload(body.outline),
-    )
-
-
-def _head(redactor: Redactor, head: bytes, hide_mirrors: bool) -> bytes:
-    start, headers = split_head(head.decode())
-    fields = [(redactor.payload(name.encode()), value.encode()) for name, value in headers]
-    if hide_mirrors and all(
-        value.startswith(b"[redacted:") for name, value in fields if name.startswith(b"mcp-param-")
-    ):
-        hide_mirrors = False  # They are hidden already.
-    return redactor.head(start.encode(), fields, hide_mirrors=hide_mirrors)
+    def _head(self, head: bytes, hide_mirrors: bool) -> bytes:
+        start, headers = split_head(head.decode())
+        fields = [(self._live.payload(name.encode()), value.encode()) for name, value in headers]
+        return self._live.head(start.encode(), fields, hide_mirrors=hide_mirrors)

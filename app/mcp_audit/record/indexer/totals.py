@@ -8,8 +8,9 @@ from sqlalchemy import Connection, select
 from mcp_audit.base import times
 from mcp_audit.protocol.constants import METHODS
 from mcp_audit.protocol.messages import Implementation, elements, part
-from mcp_audit.protocol.pairing.batch import Batch
+from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.protocol.pairing.names import clean
+from mcp_audit.protocol.rows import IMPORTED
 from mcp_audit.record.store import counters, rollups, sql
 from mcp_audit.record.store.schema import names, tools
 
@@ -32,10 +33,15 @@ class TotalsStage:
 
     def apply(self, connection: Connection, batch: Batch) -> None:
         groups = rollups.group(batch.finished, self._learn_clients(connection, batch))
-        self._learn_tools(connection, batch, groups)
+        parsed, live = batch.parsed, groups
+        # Alerts are built on the metrics, so what is imported stays out of them.
+        if imported := {session.id for session in batch.sessions.values() if session.identity == IMPORTED}:
+            parsed = [seen for seen in parsed if seen.session.id not in imported]
+            live = [series for series in groups if series.first.session_id not in imported]
+        self._learn_tools(connection, parsed, live)
         self._learn_names(connection, batch)
-        self._count_frames(batch)
-        self._count_calls(batch, groups)
+        self._count_frames(batch, parsed)
+        self._count_calls(batch, live)
         counters.add(connection, batch.node_id, batch.counts)
         if groups:
             self._recent = self._recent or rollups.Recent(connection)
@@ -67,7 +73,7 @@ class TotalsStage:
         sql.upsert(connection, names, list(new), "keep")
         self._names = (self._names if len(self._names) < 50_000 else set()) | new if new else self._names
 
-    def _learn_tools(self, connection: Connection, batch: Batch, groups: list[rollups.Series]) -> None:
+    def _learn_tools(self, connection: Connection, parsed: list[ParsedFrame], groups: list[rollups.Series]) -> None:
         """A tool earns a label by being listed or served, so that clients cannot make labels up."""
         if self._tools is None:
             self._tools = defaultdict(dict)
@@ -78,7 +84,7 @@ class TotalsStage:
             for call in (series.first for series in groups)
             if call.tool and call.status == "ok"
         }
-        for seen in [seen for seen in batch.parsed if seen.frame.method == "tools/list"]:
+        for seen in [seen for seen in parsed if seen.frame.method == "tools/list"]:
             listing = seen.session.server, seen.frame.blob_id
             if seen.message and seen.message.result.tools and listing not in self._lists:
                 for tool in elements(seen.message.result.tools, _TOOLS_READ):
@@ -94,9 +100,9 @@ class TotalsStage:
                 rows.append((server, name, size))
         sql.upsert(connection, tools, rows)
 
-    def _count_frames(self, batch: Batch) -> None:
+    def _count_frames(self, batch: Batch, parsed: list[ParsedFrame]) -> None:
         sizes = defaultdict[tuple[str, str | None, str], list[int]](list)
-        for seen in batch.parsed:
+        for seen in parsed:
             frame = seen.frame
             sizes[seen.session.server, frame.direction, frame.kind].append(frame.size)
         for (server, direction, kind), found in sizes.items():

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection, select, update
@@ -117,20 +116,13 @@ class Redaction:
         """A copy. A payload that belongs in a blob is left as bytes."""
         new, redactor = replace(old), self._redactor
         data = payloads.whole(old.payload if isinstance(old.payload, str) else None, blob, old.blob_at) or b""
-        kept, kinds = (
-            self._start_event(data) if old.method == "session/start" and not old.direction else redactor.payload(data)
-        )
+        kept, kinds = redactor.frame_payload(data, old.method, old.direction)
         if kept != data:
             new.redacted, new.blob_id, new.blob_at = True, None, None
             new.payload = kept if old.blob_id else kept.decode(errors="replace")
         new.head = old.head and redactor.head(old.head, hide_mirrors=new.redacted and not old.redacted)
         new.event_id = old.event_id and redactor.event_id(old.event_id)
         return new, kinds
-
-    def _start_event(self, data: bytes) -> tuple[bytes, Kinds]:
-        words = tuple(msgspec.json.decode(data or b"{}").get("command") or ())
-        kept = self._redactor.command(words)
-        return data if kept == words else msgspec.json.encode({"command": kept}), ()
 
     def _redact_call(self, call: CallRow, frame: FrameRow) -> bool:
         """Redact those of a call's texts that the frame's seal covers. Whether any changed."""

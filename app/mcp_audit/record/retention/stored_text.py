@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+import msgspec
 from msgspec.structs import replace
 
 from mcp_audit.base.settings import Settings
@@ -32,6 +33,14 @@ class StoredTextRedactor:
         restored = _MARKER.sub(lambda found: self._syntax.get(found[0], found[0]), mended)
         kept, kinds = self._redactor.redact(restored)
         return (mended, ()) if kept == restored else (kept, kinds)
+
+    def frame_payload(self, data: bytes, method: str | None, direction: str | None) -> tuple[bytes, Kinds]:
+        """The event that starts a stdio session holds a command line."""
+        if method != "session/start" or direction:
+            return self.payload(data)
+        words = tuple(msgspec.json.decode(data or b"{}").get("command") or ())
+        kept = self.command(words)
+        return data if kept == words else msgspec.json.encode({"command": kept}), ()
 
     def text(self, text: str) -> str:
         return self.payload(text.encode())[0].decode(errors="replace")
