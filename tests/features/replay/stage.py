@@ -1,5 +1,6 @@
 """Real servers and a real client for the tests of replay, diff and mock."""
 
+import json
 import re
 import socket
 import subprocess
@@ -12,6 +13,7 @@ from mcp import types
 from mcp_audit.base.net import free_port
 from mcp_audit.features import replay
 from tests.support.cli import COMMAND, eventually
+from tests.support.traffic import result
 
 SHOP = [sys.executable, str(Path(__file__).with_name("shop.py"))]
 KEY = "correct-horse-battery"
@@ -22,6 +24,17 @@ def answering(approved):
         return types.ElicitResult(action="accept", content={"approved": approved})
 
     return elicit
+
+
+def needs_token(asked, text="done"):
+    """The script of a server that answers only if the Authorization header is `right`."""
+    if asked.headers.get("authorization") != "right":
+        return asked.reply(b"", 401)
+    if not asked.body or "id" not in asked.json:
+        return asked.reply(b"", 202)
+    answer = {"resultType": "complete", "content": [{"type": "text", "text": text}], "isError": False}
+    fields = {"protocolVersion": "2025-11-25"} if asked.json["method"] == "initialize" else answer
+    return asked.reply(json.dumps(result(asked.json["id"], **fields)).encode())
 
 
 async def shop_around(client):

@@ -2,8 +2,10 @@ import csv
 import json
 import sys
 
+from tests.features.replay.stage import needs_token
 from tests.support import record as stored
 from tests.support.traffic import request, result, stateless
+from tests.support.upstream import Scripted
 
 SERVER = """
 import json, sys
@@ -100,15 +102,44 @@ async def test_replay_sends_nothing_until_y_and_then_shows_the_diff(viewing, tra
         await user.sees("s2", "new answer", "DETAIL")
 
 
-async def test_replay_of_a_redacted_call_names_what_is_missing(viewing, traffic, tmp_path):
+async def test_replay_of_a_redacted_call_asks_for_the_secret_and_sends_no_marker(viewing, traffic, tmp_path):
     sent = record_stdio_call(traffic, tmp_path, {"api_key": "a-secret-value"})
     async with viewing() as user:
         await user.is_on("s1")
         await user.press("r")
+        await user.sees("api_key of call 1 was redacted", "Value:")
+        await user.press("escape")
+        await user.sees("Nothing was done")
+        await user.press("r")
+        await user.sees("Value:")
+        await user.press("enter")
         await user.sees("cannot be replayed", "api_key", "mcp-audit replay s1")
+        assert not sent.exists()
+        await user.press("enter")
+        await user.sees("Value:")
+        await user.press(*"jkyq")
+        await user.sees("••••", without="jkyq")
+        await user.press("enter")
+        await user.sees("Send 1 call again?")
         await user.press("y")
-        await user.sees("Copied")
-    assert not sent.exists()
+        await user.sees("The replay differs", without="jkyq")
+
+
+async def test_replay_that_is_refused_asks_for_credentials_at_the_next_try(viewing, traffic):
+    with Scripted(needs_token) as server:
+        traffic.call("refund", target=server.url)
+        async with viewing() as user:
+            await user.is_on("s1")
+            await user.press("r")
+            await user.sees("Send 1 call again?")
+            await user.press("y")
+            await user.sees("HTTP 401", "enter try again", without="[redacted")
+            await user.press("enter")
+            await user.sees("The authorization header")
+            await user.press(*"right", "enter")
+            await user.sees("Send 1 call again?")
+            await user.press("y")
+            await user.sees("No difference")
 
 
 async def test_delete_asks_first_and_removes_only_that_session(viewing, traffic, settings):

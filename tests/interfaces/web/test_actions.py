@@ -1,13 +1,17 @@
 import csv
 import json
+import re
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+from mcp_audit.base import times
 from mcp_audit.features import exports
+from tests.features.replay.stage import needs_token
 from tests.support.traffic import request, result, stateless
 from tests.support.upstream import Scripted
 
@@ -62,6 +66,51 @@ def test_replay_shows_what_goes_where_sends_only_when_told_and_shows_the_diff(vi
     assert list(filter(None, server.arguments)) == [{"order": 9007199254740993, "api_key": "the-second-key"}]
     dialog.get_by_role("link", name="s2").click()
     expect(page.locator(".facts")).to_contain_text("Replay of")
+
+
+def test_replay_asks_for_a_secret_header_sends_on_enter_and_can_be_tried_again(visit, traffic):
+    with Scripted(needs_token) as server:
+        client = {"target": server.url, "identity": None, "headers": {"authorization": "Bearer the-first-token"}}
+        traffic.http(request("initialize", protocolVersion="2025-11-25"), **client).reply(result(), session="one")
+        answer = result(2, content=[{"type": "text", "text": "done"}], resultType="complete", isError=False)
+        traffic.http(request("tools/call", 2, name="pay"), session="one", **client).reply(answer)
+        page = visit("sessions/s1")
+        page.get_by_role("button", name="Replay").click()
+        dialog = page.get_by_role("dialog")
+        header = dialog.get_by_label("authorization header")
+        header.fill("wrong")
+        header.press("Enter")
+        expect(dialog).to_contain_text("HTTP 401")
+        expect(header).to_be_focused()
+        assert not re.search("redacted|--header", dialog.inner_text())
+
+        header.fill("right")
+        header.press("Enter")
+        expect(dialog).to_contain_text("The replay matches the recording.")
+        expect(header).to_have_value("right")
+        header.fill("")
+        dialog.get_by_role("button", name="Send again").click()
+        expect(dialog).to_contain_text("HTTP 401")
+        expect(dialog).not_to_contain_text("matches")
+
+
+def test_replay_offers_a_header_to_a_server_that_has_begun_to_need_one(visit, traffic):
+    with Scripted(needs_token) as server:
+        traffic.clock = times.now()
+        traffic.call("pay", text=f"done at {datetime.now(UTC).isoformat()}", target=server.url)
+        page = visit("calls/1")
+        page.keyboard.press("r")
+        dialog = page.get_by_role("dialog")
+        dialog.get_by_role("button", name="Send").click()
+        expect(dialog.get_by_label("authorization header")).to_be_focused()
+        server.script = lambda asked: needs_token(asked, f"done at {datetime.now(UTC).isoformat()}")
+        page.keyboard.type("right\n")
+        expect(dialog).to_contain_text("1 value masked")
+        dialog.get_by_text("1 masked").click()
+        expect(dialog).to_contain_text("Masked the current time at result.content[0].text")
+        dialog.get_by_label("Strict").check()
+        page.keyboard.press("Enter")
+        expect(dialog).to_contain_text("The replay differs")
 
 
 def test_recorded_command_cannot_be_replayed_from_the_page(visit, traffic):

@@ -110,7 +110,9 @@ class IssuedValues:
         tool, found, renewed = tool_of(call), dict[Issued, Path](), set[Issued]()
         for path, old, new in compared if sent else ():
             was, now = words.text_of(old), words.text_of(new)
-            for word, other, place in words.aligned(was, now, words.place_at(path, tool), tool) if was and now else ():
+            if not (was and now):
+                continue
+            for word, other, place in words.aligned(was, now, words.place_at(path, tool), tool, sent):
                 if (each := sent.get(word)) and other == each.new:
                     renewed.add(each)
                 elif each and other == word and self._fits(each, place):
@@ -148,7 +150,7 @@ class IssuedValues:
         source = issued.place
         if issued.is_current_time or use.name in self._id_names or words.looks_random(issued.old):
             return True
-        if not (source.is_id or use.is_id):
+        if not (source.is_id or use.is_id) or words.is_date(issued.old):
             return False
         if words.is_distinctive(issued.old):
             return True

@@ -1,7 +1,7 @@
 """Splits values into words, and tells from the names around a word whether it identifies something."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import lru_cache
 from typing import Final
 
@@ -24,7 +24,10 @@ UUID: Final = re.compile(
 """Without hyphens only versions 4 and 7, since a checksum looks the same. The nil and max UUIDs are constants."""
 
 _NAME_PART: Final = re.compile(r"#|[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])")
-_RANDOM: Final = re.compile(r"[0-9][A-Za-z]+[0-9]+[A-Za-z]|[A-Za-z][0-9]+[A-Za-z]+[0-9]|(?:[a-z][A-Z]{2}\w*?){2}")
+_RANDOM: Final = re.compile(
+    r"[0-9][A-Za-z]+[0-9]+[A-Za-z]|[A-Za-z][0-9]+[A-Za-z]+[0-9]|(?:[a-z][A-Z]{2}\w*?){2}|^eyJ|^[\w+/-]+==?$"
+)
+"""Letters and digits that take turns, irregular capitals, or base64."""
 _AMOUNT: Final = re.compile(r"-?\d+\.\d+")
 _LOOK_BACK: Final = 60
 
@@ -89,13 +92,13 @@ def text_of(value: object) -> str | None:
     return value.text if isinstance(value, Number) else value if isinstance(value, str) else None
 
 
-def aligned(old: str, new: str, place: Place, tool: str) -> Iterator[tuple[str, str, Place]]:
-    """The two texts, and then the words that stand in the same position in both."""
+def aligned(old: str, new: str, place: Place, tool: str, also: Container[str] = ()) -> Iterator[tuple[str, str, Place]]:
+    """The two texts, and then the words that stand in the same position and differ, or are in `also`."""
     yield old, new, place
     for pattern in (_LONG_WORD, _SHORT_WORD):
         old_words, new_words = list(pattern.finditer(old)), list(pattern.finditer(new))
         for was, now in zip(old_words, new_words, strict=False):
-            if was[0] != old and (was[0] != now[0] or not was[0].isalpha()):
+            if was[0] != old and (was[0] != now[0] or was[0] in also):
                 at = place_of(was, place, tool)
                 if at == place_of(now, place, tool):
                     yield was[0], now[0], at
@@ -131,6 +134,11 @@ def looks_random(word: str) -> bool:
     if " " in word or len(word) > 4096:
         return False
     return bool(MARKER.match(word) or UUID.search(word) or (len(word) >= 8 and _RANDOM.search(TIME.sub("-", word))))
+
+
+def is_date(word: str) -> bool:
+    """Digits alone may as well be an id."""
+    return not word.isdigit() and TIME.fullmatch(word) is not None
 
 
 def is_distinctive(word: str) -> bool:

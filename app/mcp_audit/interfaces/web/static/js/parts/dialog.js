@@ -24,24 +24,29 @@ export function dialog(title, ...content) {
     }
   }
 
-  /** Add the button that does the dialog's job. It cannot be pressed twice at once, and goes once `work` is done. */
-  function offer([label, busyLabel], style, work) {
+  /**
+   * Add the button that does the dialog's job, and give it back. It cannot be pressed twice at once. Once `work` is
+   * done it goes or, if there is an `againLabel`, stays under that name.
+   */
+  function offer([firstLabel, busyLabel, againLabel], style, work) {
+    let label = firstLabel;
     const control = button(label, act, { class: style });
     function show(busy) {
       control.disabled = busy;
       fill(control, busy ? busyLabel : label);
       // A request that has been sent cannot be cancelled.
-      fill(leave, busy || !control.isConnected ? "Close" : "Cancel");
+      fill(leave, busy || !control.isConnected || label !== firstLabel ? "Close" : "Cancel");
     }
     async function act() {
       if (![...body.querySelectorAll("input")].every((input) => input.reportValidity())) return;
       leave.focus();
       show(true);
-      await attempt(() => work().then(() => control.remove()));
+      await attempt(() => work().then(() => (againLabel ? (label = againLabel) : control.remove())));
       show(false);
     }
     footer.append(control);
     show(false);
+    return control;
   }
 
   return { body, signal: closing.signal, attempt, offer, close: () => element.close() };
