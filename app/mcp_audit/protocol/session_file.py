@@ -15,5 +15,7 @@ class SessionHeader(Struct, omit_defaults=True):
     target: str | None = None
     command: tuple[str, ...] | None = None
     filter: str | None = None
+    incomplete: bool = False
+    """The recorder lost frames while the session lasted."""
     fingerprint_check: str | None = None
     """Equal for sessions whose fingerprints were made with one key. It gives nothing of the key away."""

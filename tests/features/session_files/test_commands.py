@@ -2,7 +2,8 @@ import json
 import os
 import sys
 
-from tests.features.session_files.samples import healthy, over_stdio
+from mcp_audit.protocol.events import Noted
+from tests.features.session_files.samples import call, healthy, over_stdio, text
 from tests.support.cli import COMMAND, run
 from tests.support.traffic import Traffic
 
@@ -29,6 +30,16 @@ def test_check_never_passes_a_file_that_it_could_not_read(settings, command, tmp
     assert "is empty" in command("check", tmp_path / "empty", code=2)
     assert "standard input is empty" in command("check", "-", input="\n", code=2)
     assert "Passed" in command("check", '"missing.jsonl"', "--fail-on", "none")
+
+
+def test_check_fails_for_a_session_during_which_frames_were_lost(author, export, command):
+    with Traffic(author) as traffic:
+        traffic.stdio().from_client(call(1)).from_server(text(1)).close()
+        traffic.append(Noted, 0, "recorder/gap", traffic.body({"frames": 2}))
+        traffic.stdio().from_client(call(1)).from_server(text(1)).close()
+    assert "Traffic is missing" in command("check", export(), "--fail-on", "error", code=1)
+    assert "may be incomplete" in command("import", export())
+    assert "Passed" in command("check", export("session:s2"), "--fail-on", "error")
 
 
 def test_diff_takes_files_and_ids(settings, author, export, command, tmp_path):

@@ -21,8 +21,8 @@ class Terminal:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def start(self, *arguments):
-        line = f"{shlex.join([*COMMAND, *arguments])}; echo exit $?; read _"
+    def start(self, *arguments, piped=""):
+        line = f"{piped and f'cat {piped} | '}{shlex.join([*COMMAND, *arguments])}; echo exit $?; read _"
         self.tmux("new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", line, ";", "set", "set-clipboard", "on")
 
     def press(self, *keys):
@@ -60,6 +60,18 @@ def test_bare_command_opens_the_viewer_and_keeps_up_with_fast_typing(terminal, t
     assert '"tool": "query_stock"' in terminal.tmux("show-buffer")
     terminal.press("q")
     assert terminal.sees("exit 0").strip() == "exit 0"
+
+
+def test_a_piped_session_file_is_shown_and_keys_still_work(terminal, traffic, tmp_path):
+    traffic.call("query_stock", client="shared")
+    run("export", "session:s1", "-o", tmp_path / "one.jsonl")
+    traffic.call("get_order", client="private")
+    terminal.start("view", "-", piped="one.jsonl")
+    assert "private" not in terminal.sees("shared")
+    terminal.press("Enter")
+    terminal.sees("query_stock")
+    terminal.press("C-c")
+    terminal.sees("exit 0")
 
 
 def test_sigterm_gives_the_terminal_back(terminal):

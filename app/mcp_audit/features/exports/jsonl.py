@@ -1,15 +1,19 @@
 """Each frame with all that the record knows of it. An export is also a session file, which other commands read."""
 
+from bisect import bisect_left
 from collections.abc import AsyncGenerator
 
 from msgspec import Raw
 from msgspec.json import encode
 
+from mcp_audit.base import times
 from mcp_audit.features.exports import lines
 from mcp_audit.features.exports.formats import Tally
 from mcp_audit.filters import Filter
 from mcp_audit.protocol.jsontext import is_json
+from mcp_audit.protocol.rows import IDLE_GAP
 from mcp_audit.protocol.session_file import FORMAT, SessionHeader
+from mcp_audit.record.findings.unchecked import times_of_losses
 from mcp_audit.record.retention.stored_text import StoredTextRedactor
 from mcp_audit.record.search.key_checks import SessionKeys
 from mcp_audit.record.store.lookups import sessions_by_id
@@ -27,6 +31,7 @@ async def write(record: Queries, query: Filter, tally: Tally, by_frame: bool) ->
     keys = SessionKeys(record.settings)
     # A session is exported to be shared, so it must not hold what an earlier version or setting let through.
     redactor = StoredTextRedactor(record.settings, ()) if "session" in query.keys else None
+    losses = await record.database.read(times_of_losses)
     async for frames in lines.frames(record, query, by_frame):
         if not frames:
             continue
@@ -37,6 +42,7 @@ async def write(record: Queries, query: Filter, tally: Tally, by_frame: bool) ->
         checks = await record.database.read(keys.checks, new) if new else {}
         for name, session in (await record.database.read(sessions_by_id, new) if new else {}).items():
             header = _header(session, checks.get(name), record.scope.payloads)
+            header.incomplete = _spans_loss(session, losses)
             if redactor:
                 header.target = header.target and redactor.text(header.target)
                 header.command = header.command and redactor.command(header.command)
@@ -56,6 +62,12 @@ def _header(session: SessionDetail, check: str | None, shows_payloads: bool) -> 
     if shows_payloads:
         header.command, header.filter = tuple(session.command or ()) or None, session.filter
     return header
+
+
+def _spans_loss(session: SessionDetail, losses: list[int]) -> bool:
+    """A loss is noted when the recorder can write again, which may be after the session's last frame."""
+    first = bisect_left(losses, times.from_datetime(session.started_at))
+    return first < len(losses) and losses[first] <= times.from_datetime(session.last_at) + IDLE_GAP
 
 
 def _redacted(frame: Frame, redactor: StoredTextRedactor) -> Frame:

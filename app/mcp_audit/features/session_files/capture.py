@@ -14,6 +14,8 @@ from mcp_audit.protocol.pairing.parsing import LATEST_TIME
 FILE_ENDS: Final = "The file ends here."
 ENDINGS: Final[dict[Status | None, Ending]] = {"transport_error": "broken", "cancelled": "client_left"}
 """How an exchange ended that left its call with this status."""
+WITH_GAPS: Final = "what its recorder did not lose"
+"""Given as the filter of an incomplete session, so that rules about the order of messages do not apply."""
 NAMED: Final = "named"
 """Stands for the session id in a reader's events. Each capture gets an id of its own when it is stored."""
 
@@ -25,8 +27,8 @@ class Capture(Struct):
     """The file's name."""
     peer: Peer
     events: list[Event]
-    missing: int = 0
-    """How many frames its recorder is known to have lost."""
+    incomplete: bool = False
+    """Its recorder lost frames that may have been this session's."""
     fingerprint_check: str | None = None
 
 

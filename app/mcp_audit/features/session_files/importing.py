@@ -34,8 +34,8 @@ class Imported(Struct):
     """`replaced` if it took the place of a shorter copy, and `skipped` if the record had all of it."""
     sessions: list[str]
     """Where the record holds it."""
-    missing_frames: int
-    """How many the file's recorder lost."""
+    incomplete: bool
+    """The file's recorder lost frames."""
 
 
 class _Candidate(Struct, eq=False):
@@ -44,7 +44,7 @@ class _Candidate(Struct, eq=False):
     outcome: Literal["imported", "replaced", "skipped"] = "imported"
 
     def report(self, sessions: list[str]) -> Imported:
-        return Imported(self.capture.source, self.contents.server, self.outcome, sessions, self.capture.missing)
+        return Imported(self.capture.source, self.contents.server, self.outcome, sessions, self.capture.incomplete)
 
 
 async def import_captures(record: "OpenRecord", captures: list[Capture]) -> list[Imported]:

@@ -15,6 +15,7 @@ from mcp_audit.features.session_files.capture import (
     ENDINGS,
     FILE_ENDS,
     NAMED,
+    WITH_GAPS,
     Capture,
     FileError,
     as_batch,
@@ -115,8 +116,8 @@ def read(source: str, lines: Iterable[tuple[int, bytes]]) -> list[Capture]:
 def _frame(source: str, number: int, text: bytes) -> _Frame:
     try:
         line = _decode(text)
-        if line.direction is None and line.kind in _MESSAGES:
-            raise ValueError("A message has no direction")
+        if line.kind in _MESSAGES and not (line.direction and line.session_id):
+            raise ValueError("A message lacks its direction or session_id")
         if line.session and line.session.transport not in ("http", "sse", "stdio", "trail"):
             raise ValueError("Its transport is not http, sse or stdio")
         return _Frame(number, microseconds(line.at), line, _body(line))
@@ -166,14 +167,17 @@ def _capture(source: str, frames: list[_Frame]) -> Capture:
     first = frames[0].line
     about = first.session or _guess_header(frames)
     server = first.server or "unknown"
-    peer = Peer(server, "http", first.caller, target=about.target, command=about.command, filter=about.filter)
+    was_set_aside = any(each.line.kind == "invalid" and not each.line.direction for each in frames)
+    incomplete = about.incomplete or was_set_aside
+    kept = about.filter or (WITH_GAPS if incomplete else None)
+    peer = Peer(server, "http", first.caller, target=about.target, command=about.command, filter=kept)
     check = about.fingerprint_check if re.fullmatch("[0-9a-f]{12}", about.fingerprint_check or "") else None
     if about.transport != "stdio":
-        return Capture(source, peer, list(_HttpSession(peer, about, frames).events()), fingerprint_check=check)
+        return Capture(source, peer, list(_HttpSession(peer, about, frames).events()), incomplete, check)
     # Rules about the order of messages apply only to a session that is there from its start.
     is_whole = _event(frames, "session/start") is not None
     peer = replace(peer, transport="stdio", filter=peer.filter or (None if is_whole else "the export's filter"))
-    return Capture(source, peer, list(_stdio_events(peer, frames)), fingerprint_check=check)
+    return Capture(source, peer, list(_stdio_events(peer, frames)), incomplete, check)
 
 
 def _guess_header(frames: list[_Frame]) -> SessionHeader:

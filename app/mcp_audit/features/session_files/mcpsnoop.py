@@ -13,6 +13,7 @@ from msgspec import Meta, Raw, Struct
 from mcp_audit.features.session_files.capture import (
     FILE_ENDS,
     NAMED,
+    WITH_GAPS,
     Capture,
     FileError,
     as_batch,
@@ -78,7 +79,7 @@ def read(source: str, lines: Iterable[tuple[int, bytes]]) -> list[Capture]:
             session = current[envelope.session_id] = {}
             sessions.append(session)
         session[envelope.seq] = frame
-    captures = (_capture(source, list(frames.values()), max(frames) - len(frames)) for frames in sessions)
+    captures = (_capture(source, list(frames.values()), max(frames) > len(frames)) for frames in sessions)
     return [each for each in captures if each]
 
 
@@ -96,13 +97,12 @@ def _body(envelope: _Envelope) -> Body:
     return Body(data, len(data), envelope.redacted, envelope.truncated, outline(data) if envelope.truncated else b"")
 
 
-def _capture(source: str, frames: list[_Frame], missing: int) -> Capture | None:
+def _capture(source: str, frames: list[_Frame], incomplete: bool) -> Capture | None:
     traffic = [each for each in frames if each.envelope.direction != "meta"]
     if not traffic:
         return None
     first = traffic[0].envelope
-    # Rules about the order of messages do not apply to a session with a filter, so lost lines are not blamed on a peer.
-    server, kept = first.server_label or "unknown", "what mcpsnoop kept" if missing > 0 else None
+    server, kept = first.server_label or "unknown", WITH_GAPS if incomplete else None
     if first.transport == "http":
         peer = Peer(server, "http", filter=kept)
         events = list(_http_events(peer, traffic))
@@ -113,7 +113,7 @@ def _capture(source: str, frames: list[_Frame], missing: int) -> Capture | None:
             Passed(each.at, 1, "c2s" if each.envelope.direction == "c2s" else "s2c", [each.body]) for each in traffic
         )
         events = [Opened(frames[0].at, 1, peer), *passed, Closed(frames[-1].at, 1, "complete", FILE_ENDS)]
-    return Capture(source, peer, events, max(missing, 0)) if events else None
+    return Capture(source, peer, events, incomplete) if events else None
 
 
 def _http_events(peer: Peer, frames: list[_Frame]) -> Iterator[Event]:

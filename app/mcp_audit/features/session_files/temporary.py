@@ -38,5 +38,5 @@ def temporary_record(settings: Settings) -> Iterator[Settings]:
 
 def add(temporary: Settings, captures: list[Capture]) -> None:
     """Frames that a file's recorder lost are noted as our own would be, so that `check` fails for them."""
-    gaps = [journal.note("recorder/gap", {"frames": each.missing}) for each in captures if each.missing]
+    gaps = [journal.note("recorder/gap", {})] if any(each.incomplete for each in captures) else []
     journal.append(temporary, redacted(temporary, captures), FROM_FILE, gaps)

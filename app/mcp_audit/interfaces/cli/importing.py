@@ -36,5 +36,5 @@ def import_(settings: "Settings", files: tuple[str, ...], as_json: bool) -> None
         return
     for each in results:
         line = _OUTCOMES[each.outcome].format(f"a session of {each.server} from {each.file}", ", ".join(each.sessions))
-        lost = f" Frames that its recorder lost: {each.missing_frames:,}." if each.missing_frames else ""
+        lost = " It may be incomplete: its recorder lost frames." if each.incomplete else ""
         click.echo(printable(line + lost))

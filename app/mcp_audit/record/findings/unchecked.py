@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import and_, exists, false, func, or_, select
+from sqlalchemy import Connection, and_, exists, false, func, or_, select, text
 
 from mcp_audit.record.store.health import SET_ASIDE
 from mcp_audit.record.store.schema import calls, frames
+from mcp_audit.record.store.schema.traffic import ODD_KIND
 from mcp_audit.record.store.sql import Condition
 
 IS_SET_ASIDE = frames.c.id.in_(select(frames.c.id).select_from(SET_ASIDE).correlate(None))
@@ -17,6 +18,11 @@ _DEFINING = ("tools/list", "initialize", "server/discover")
 _OF_DRIFT = ("check-failed", "list-unchecked")
 _OF_CALLS = ("error", "pending", "max-duration", "forbid-tool")
 _NOT_BY_RULES = {*_OF_CALLS, "invalid", "drift", "expect-tool", "traffic"}
+
+
+def times_of_losses(connection: Connection) -> list[int]:
+    """In order."""
+    return sorted(connection.scalars(select(frames.c.at).where(text(ODD_KIND), frames.c.kind == "event", IS_LOSS)))
 
 
 def rules_for(gates: Collection[str]) -> Collection[str] | None:
