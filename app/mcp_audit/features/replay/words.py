@@ -14,7 +14,7 @@ from mcp_audit.relay.redaction.redactor import MARKER
 _MARKED: Final = f"(?:{MARKER.pattern})+"
 _LONG_WORD: Final = re.compile(rf"{_MARKED}|[\w+/%~@-]+(?:[.:]+[\w+/%~@-]+)*=*", re.ASCII)
 """A URL, a path or base64 is one such word."""
-_SHORT_WORD: Final = re.compile(rf"{_MARKED}|\d+(?:\.\d+)+|[\w-]+", re.ASCII)
+_SHORT_WORD: Final = re.compile(rf"{_MARKED}|{TIME.pattern}(?![\w-])|\d+(?:\.\d+)+|[\w-]+", re.ASCII)
 GRAINS: Final = (re.compile(r".+", re.DOTALL), _LONG_WORD, _SHORT_WORD)
 """The parts of a text that may be an issued value: all of it, or a word."""
 UUID: Final = re.compile(
