@@ -125,12 +125,14 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         return text + " " * gap if column < len(widths) - 1 else text
 
     click.secho("  ".join(fit(column, name) for column, name in enumerate(names)), bold=True)
+    lines = []
     for row in cells:
         fitted = [fit(column, text) for column, text in enumerate(row)]
         if "STATUS" in names:
             place = names.index("STATUS")
             fitted[place] = status_text(row[place], len(fitted[place]))
-        click.echo("  ".join(fitted).rstrip())
+        lines.append("  ".join(fitted).rstrip())
+    click.echo("\n".join(lines))
 
 
 def print_list_note(record: "OpenRecord", things: str, found: int, more: bool, if_empty: str) -> None:
