@@ -1,7 +1,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from mcp_audit.record.indexer.totals import TOOL_LABELS
-from tests.support.traffic import error, request, result
+from tests.support.traffic import error, request, result, stateless
 
 
 async def scrape(api):
@@ -58,3 +58,10 @@ async def test_a_server_that_serves_any_name_gets_only_so_many_labels(api, wire)
 async def test_health_needs_no_token(api):
     answer = await api.get(api.base_url.join("/healthz"), headers={"authorization": ""})
     assert answer.json() == {"status": "ok", "index_lag_seconds": 0, "set_aside": 0}
+
+
+async def test_a_probe_of_an_older_server_is_no_error(api, wire):
+    wire.http(request("server/discover", _meta=stateless())).reply(error(code=-32601), status=400)
+    assert [each.labels["status"] for each in (await scrape(api))("calls_total") if each.value] == ["unsupported"]
+    total = (await api.get("stats")).json()["total"]
+    assert (total["calls"], total["errors"]) == (1, 0)

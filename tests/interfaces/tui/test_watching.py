@@ -204,6 +204,8 @@ async def test_tool_summary_sorts_and_leads_to_the_calls(viewing, traffic):
         await user.press("j", "s")
         await user.is_on("busy")
         assert re.search(r"busy +3 +0 +0 +10.0 ms", user.row) and "elsewhere" not in user.screen
+        received, estimated = re.search(r"(\d+) B +(\d+)", user.row).groups()
+        assert "EST. TOKENS" in user.screen and int(estimated) == pytest.approx(int(received) / 4, abs=1)
         await user.press("tab")
         await user.is_on("odd, name*")
         await user.press("enter")

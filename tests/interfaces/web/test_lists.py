@@ -43,6 +43,16 @@ def test_overview_counts_sorts_and_leads_to_the_calls(visit, traffic):
     expect(page.locator(".row-link")).to_have_text(["slow one"])
 
 
+def test_overview_estimates_tokens_where_they_leave_room_for_the_name(visit, traffic, page):
+    traffic.call("wordy", text="word " * 3000)
+    tools = visit("overview").get_by_role("table", name="Tools")
+    expect(tools.locator("tbody td")).to_contain_text(["15.1 kB", "3.78K"])
+    for width, has_tokens in ((1200, True), (960, False)):
+        page.set_viewport_size({"width": width, "height": 800})
+        expect(tools.get_by_role("button", name="Est. tokens")).to_be_visible(visible=has_tokens)
+        assert tools.locator("tbody td").first.bounding_box()["width"] > 80
+
+
 def test_step_of_a_chart_opens_its_calls(visit, traffic):
     traffic.clock = times.from_datetime(times.to_datetime(0).replace(year=2024))
     traffic.call("early", failed=True)

@@ -123,6 +123,14 @@ def test_results_and_errors_are_printed_legibly(tmp_path):
     assert (outcome["status"], outcome["result"], outcome["error"]["code"]) == ("rpc_error", None, -32602)
 
 
+def test_stats_and_show_estimate_the_tokens_of_answers():
+    call_id = as_json("call", "echo", "text=" + "word " * 1000, *scripted())["call_id"]
+    for found in (as_json("stats", "tool:echo"), as_json("show", call_id)):
+        assert found["response_tokens_estimate"] == pytest.approx(found["response_bytes"] / 4, abs=1)
+    heading, row, _ = command("stats", "tool:echo").stdout.splitlines()
+    assert heading.endswith("EST. TOKENS") and row.endswith(f"{found['response_tokens_estimate']:,}")
+
+
 def test_a_wrong_call_is_not_sent_unless_checks_are_off():
     assert "no tool 'ecco'. Did you mean 'echo'?" in refusal("call", "ecco", *scripted())
     assert recorded("method:tools/call") == []

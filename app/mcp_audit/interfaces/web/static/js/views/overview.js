@@ -47,7 +47,7 @@ const COLUMNS = [
   figure("p99", "p99_ms", latency, "wide"),
   figure("Definition", "definition_bytes", bytes, "roomy.wide", "The size of the tool's entry in tools/list"),
   figure("Results", "response_bytes", bytes, "wide", "The size of all its answers"),
-  figure("Est. tokens", "response_tokens_estimate", compact, "roomy.wide", "Of its answers, estimated at 4 bytes a token"),
+  figure("Est. tokens", "response_tokens_estimate", compact, "roomy.wider", "Of its answers, estimated at 4 bytes a token"),
 ];
 
 function tiles({ total, statuses }, pending, q) {
