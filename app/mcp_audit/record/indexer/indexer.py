@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -46,6 +47,8 @@ class Indexer:
         """Why the last batch failed, if it did."""
         self.batches = 0
         """How many this indexer has stored."""
+        self.last_busy = -math.inf
+        """When, by `time.monotonic`, more traffic waited than one batch holds."""
         self._database = database
         self._writer = BatchWriter(stages)
         self._replicas = replicas.Replicas()
@@ -157,6 +160,8 @@ class Indexer:
             raise AuditError(f"Indexing fails with {self._attempts.cause}. Please report that as a bug.") from error
         self._rows, self._deadline = journals.rows, journals.deadline
         self.batches += 1
+        if journals.more:
+            self.last_busy = time.monotonic()
         await self._find_node()
         for run in journals.runs:
             row = journals.rows[run.name]

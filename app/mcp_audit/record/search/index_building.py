@@ -27,6 +27,8 @@ _POLL_EVERY = 2.0
 _REPORT_EVERY = 30.0
 _MOST_LAG = 2.0
 """While the record is more seconds than this behind the journals, building waits."""
+_PAUSE_AFTER_BURST = 10.0
+"""Building also waits for so many seconds after traffic came faster than one batch at a time."""
 _BYTES_AT_ONCE = 4 * 2**20
 _FRAME_OVERHEAD = 100
 """The least that a frame takes in the database, beside its payload."""
@@ -59,12 +61,12 @@ async def build(database: Database) -> AsyncGenerator[tuple[int, int]]:
 async def keep_built(record: "OpenRecord", stopping: asyncio.Event) -> None:
     built_for = None
     while not await wait(stopping, _POLL_EVERY):
-        if built_for == (state := await record.database.read(_state)):
+        if _is_busy(record) or built_for == (state := await record.database.read(_state)):
             continue
         reported = time.monotonic()
         async with aclosing(build(record.database)) as steps:
             async for done, total in steps:
-                while not stopping.is_set() and record.indexer.backlog.lag() > _MOST_LAG:
+                while not stopping.is_set() and _is_busy(record):
                     await wait(stopping, _POLL_EVERY)
                 if stopping.is_set():
                     return
@@ -72,6 +74,11 @@ async def keep_built(record: "OpenRecord", stopping: asyncio.Event) -> None:
                     log.info("Building the search index: %d%%.", 100 * done // total)
                     reported = time.monotonic()
         built_for = state
+
+
+def _is_busy(record: "OpenRecord") -> bool:
+    indexer = record.indexer
+    return time.monotonic() - indexer.last_busy < _PAUSE_AFTER_BURST or indexer.backlog.lag() > _MOST_LAG
 
 
 def _state(connection: Connection) -> tuple[int, int]:
