@@ -5,7 +5,7 @@ from codecs import BOM_UTF8
 from contextlib import suppress
 from functools import cache
 from itertools import islice
-from typing import Any, Final, TypeVar
+from typing import Any, Final, Literal, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -93,6 +93,26 @@ class Result(Task, frozen=True):
     def input_requests(self) -> dict[str, Raw] | None:
         return _inputs(self.raw_input_requests) if self.raw_input_requests else None
 
+    @property
+    def only_text(self) -> Raw:
+        """The `text` of the content, if that is one plain text block. Ask for this first: `content` is then not raw."""
+        return _ABSENT
+
+
+class _TextBlock(Part, frozen=True, forbid_unknown_fields=True):
+    type: Literal["text"]
+    text: Raw
+
+
+class _TextResult(Result, frozen=True):
+    """Most results are one block of text. Reading that with the message spares the checks further passes over it."""
+
+    content: tuple[_TextBlock] = _ABSENT  # type: ignore[assignment]
+
+    @property
+    def only_text(self) -> Raw:
+        return self.content[0].text if self.content else _ABSENT
+
 
 class Failure(Part, frozen=True):
     code: int | None = None
@@ -130,9 +150,14 @@ class SalvagedMessage(Message, frozen=True):
     """One that was not strict JSON, or had a field of the wrong type. Checks for either can pass over all others."""
 
 
+class _UsualMessage(Message, frozen=True):
+    result: _TextResult = NO_RESULT  # type: ignore[assignment]
+
+
 P = TypeVar("P", bound=Part)
 
 _message = msgspec.json.Decoder(Message).decode
+_usual_message = msgspec.json.Decoder(_UsualMessage).decode
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _fields = cache(msgspec.structs.fields)
 
@@ -151,9 +176,11 @@ def parse(text: bytes) -> Message | None:
 def split(body: bytes, most: int = MOST_MESSAGES) -> list[tuple[bytes, Message | None]]:
     """Each member of a batch or line of JSON Lines, or else the whole body, with the message that it holds."""
     try:
-        return [(body, _message(body))]
+        return [(body, _usual_message(body))]
     except UNREADABLE:
-        text = body.removeprefix(BOM_UTF8)
+        with suppress(*UNREADABLE):
+            return [(body, _message(body))]
+    text = body.removeprefix(BOM_UTF8)
     mended = readable(text)
     with suppress(*UNREADABLE):
         return [(text, _salvage(mended, SalvagedMessage))]

@@ -53,5 +53,7 @@ def _of_error(error: Failure) -> Outcome:
 def _of_result(result: Result) -> Outcome:
     if not result.is_error:
         return OK
+    if text := result.only_text:
+        return "tool_error", part(b'{"text":%b}' % text, _Content).text or None
     blocks = (part(block, _Content) for block in elements(result.content, _BLOCKS_READ))
     return "tool_error", next((block.text for block in blocks if block.text), None)

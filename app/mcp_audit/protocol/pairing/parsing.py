@@ -1,5 +1,6 @@
 """Takes a journal event apart into the pieces that become frames. No state is needed for that."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from msgspec import Struct
@@ -31,10 +32,10 @@ class ParsedEvent(Struct, gc=False):
 def parse_event(run_id: int, event: Event) -> ParsedEvent:
     if not 0 <= event.at <= LATEST_TIME:
         raise ValueError("The event's time is impossible.")
-    if isinstance(event, Opened):
-        found = _pieces([event.body]) if event.body else []
+    if type(event) is Opened:
+        found = _pieces((event.body,)) if event.body else []
         return ParsedEvent(run_id, event, found, _session_key(event, found) if event.head else None)
-    if isinstance(event, Replied | Passed):
+    if type(event) is Replied or type(event) is Passed:
         return ParsedEvent(run_id, event, _pieces(event.bodies))
     if isinstance(event, Noted):
         key = named_key(event.peer, event.session) if event.peer and event.session else None
@@ -46,16 +47,16 @@ def parse_event(run_id: int, event: Event) -> ParsedEvent:
     return ParsedEvent(run_id, event, [])
 
 
-def _pieces(bodies: list[Body]) -> list[FrameData]:
+def _pieces(bodies: Sequence[Body]) -> list[FrameData]:
     """At most about MOST_MESSAGES pieces, however many bodies and batch members there are."""
     found: list[FrameData] = []
-    for body in bodies if len(bodies) <= MOST_MESSAGES else bounded(bodies):
+    for body in bodies if len(bodies) <= MOST_MESSAGES else bounded(list(bodies)):
         if not 0 <= body.size <= _LARGEST_SIZE:
             body = with_possible_size(body)
         if body.kind:
             found.append((body.data, None, body))
         elif body.truncated or body.data:
-            room = max(1, MOST_MESSAGES - len(found))
+            room = MOST_MESSAGES - len(found) if len(found) < MOST_MESSAGES else 1
             for data, message in [(body.data, parse(body.outline))] if body.truncated else split(body.data, room):
                 is_rpc = message and (message.method or message.result is not NO_RESULT or message.kind != "invalid")
                 found.append((data, message if is_rpc else None, body))
@@ -92,7 +93,7 @@ def _session_key(event: Opened, found: list[FrameData]) -> Key:
 
 def http_method_of(event: Opened) -> str:
     """The HTTP method; empty for stdio."""
-    return event.head[: event.head.find(b" ")].decode("latin-1") if event.head else ""
+    return event.head.partition(b" ")[0].decode("latin-1")
 
 
 def agent_of(event: Opened) -> str | None:
@@ -100,4 +101,4 @@ def agent_of(event: Opened) -> str | None:
 
 
 def head_text(head: bytes) -> str:
-    return head.decode(errors="replace").replace("\0", "\ufffd")
+    return head.decode("utf-8", "replace").replace("\0", "\ufffd")

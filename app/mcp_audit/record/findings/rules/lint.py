@@ -73,6 +73,8 @@ def is_large(result: Result) -> bool:
     """Images, audio and blobs do not count: a model does not read them as text."""
     if len(result.structured_content) > LARGEST_RESULT:
         return True
+    if text := result.only_text:
+        return len(text) > LARGEST_RESULT
     try:
         return sum(len((block.resource or block).text) for block in _decode_blocks(result.content)) > LARGEST_RESULT
     except UNREADABLE:

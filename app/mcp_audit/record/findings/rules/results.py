@@ -56,11 +56,15 @@ def _is_plain(method: str, result: Result) -> bool:
     """Spares the commonest results a second pass over all their bytes. Parsing has checked their other fields."""
     if method != "tools/call":
         return False
+    if result.structured_content and memoryview(result.structured_content)[0] != ord("{"):
+        return False
+    if text := result.only_text:
+        return memoryview(text)[0] == ord('"')
     try:
         _decode_content(result.content)
     except UNREADABLE:
         return False
-    return not result.structured_content or memoryview(result.structured_content)[0] == ord("{")
+    return True
 
 
 @cache

@@ -13,6 +13,7 @@ NAMED_METHODS = frozenset({"tools/call", "prompts/get", "resources/read"})
 STRICT_VERSION = "2025-06-18"
 """From here on: a version header, no batches, and no use of undeclared capabilities."""
 
+_ACCEPT = re.compile(r"\naccept: (.*)")
 _TOKEN_IN_URL = re.compile(r"[^\n]*[?&]access_token=")
 _LONGEST_CACHED = 4096
 
@@ -48,7 +49,11 @@ def _cached_faults(
 
 
 def _accepts_both(head: str) -> bool:
-    accept = ",".join(re.findall(r"\naccept: (.*)", head)).lower()
+    return _lists_both(",".join(_ACCEPT.findall(head)).lower()[:_LONGEST_CACHED])
+
+
+@lru_cache(256)
+def _lists_both(accept: str) -> bool:
     both = re.search(r"application/(json|\*)", accept) and re.search(r"text/(event-stream|\*)", accept)
     return bool(both) or "*/*" in accept or "[redacted:" in accept
 
