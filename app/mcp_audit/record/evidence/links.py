@@ -1,7 +1,6 @@
 """Reads links with their frames, and works out whether they still agree."""
 
 from collections.abc import Collection, Iterator, Sequence
-from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -48,7 +47,7 @@ class Rows(Struct):
     frames: dict[int, FrameRow]
     calls: dict[int | None, CallRow]
     blobs: dict[int | None, bytes]
-    """SHA-256 digests."""
+    """Their digests."""
 
     @classmethod
     def load(cls, connection: Connection, ids: Collection[int], deep: bool = False) -> "Rows":
@@ -187,6 +186,6 @@ def _blob_matches(compressed: bytes, digest: bytes, size: int) -> bool:
     try:
         if not 0 <= zstandard.frame_content_size(compressed) == size <= _LARGEST_BLOB:
             return False
-        return sha256(payloads.expand(compressed)).digest() == digest
+        return payloads.digest_of(payloads.expand(compressed), payloads.algorithm_of(digest)) == digest
     except (StoreError, zstandard.ZstdError, TypeError):
         return False

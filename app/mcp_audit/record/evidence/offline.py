@@ -13,6 +13,7 @@ from mcp_audit.record.evidence import links, seal
 from mcp_audit.record.evidence.mutable_rows import Fault
 from mcp_audit.record.evidence.proof import FORMAT, AnyLine, ChainLine, EndLine, FrameLine, LinkLine, SessionLine
 from mcp_audit.record.evidence.report import ChainWalk, Trust, VerificationReport
+from mcp_audit.record.store import payloads
 
 _decode = msgspec.json.Decoder(AnyLine).decode
 _UNREADABLE = msgspec.DecodeError, UnicodeDecodeError, OverflowError
@@ -82,8 +83,9 @@ class _ProofVerifier:
     def _frame(self, line: FrameLine) -> None:
         frame, report, flags = line.frame, self._report, seal.flags_of(line.frame)
         blob = line.blob_base64 if line.blob is None else line.blob.encode()
+        digest = None if blob is None else payloads.digest_of(blob, line.blob_hash)
         try:
-            self._leaves[frame.id] = seal.check(frame, None if blob is None else sha256(blob).digest(), line.call)
+            self._leaves[frame.id] = seal.check(frame, digest, line.call)
             if line.resealed and line.resealed.leaf == self._leaves[frame.id]:
                 self._leaves[frame.id] = line.resealed.linked_leaf(frame, line.call)
                 report.rewritten += 1

@@ -62,6 +62,7 @@ class FrameLine(ProofLine, tag="frame"):
     blob_base64: bytes | None = None
     """Stands for a blob that is not text."""
     resealed: Resealed | None = None
+    blob_hash: payloads.Algorithm = "sha256"
 
 
 class LinkLine(ProofLine, tag="link"):
@@ -187,6 +188,7 @@ def _shown(connection: Connection, frame: FrameRow, rows: Rows, resealed: Reseal
     shown.resealed = resealed
     if frame.blob_id:
         blob = payloads.expand(payloads.fetch(connection, [frame.blob_id])[frame.blob_id])
+        shown.blob_hash = payloads.algorithm_of(rows.blobs[frame.blob_id])
         try:
             shown.blob = blob.decode()
         except UnicodeDecodeError:

@@ -8,12 +8,14 @@ once that is erased, the content, and the first bytes of the leaf, which serve o
 """
 
 import os
+from collections.abc import Callable
 from hashlib import sha256
-from operator import attrgetter
+from operator import itemgetter
+from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from mcp_audit.protocol.rows import CallRow, FrameRow, SessionRow
 from mcp_audit.record.evidence.sealed_fields import CALL_V1, CALL_V2, FRAME_V1, SESSION_V1
@@ -33,9 +35,15 @@ SALT, TAG, ROW, HASH = 16, 4, 16, 32
 LINK_FRAMES = 256
 GENESIS = bytes(HASH)
 
-_frame_fields = attrgetter(*FRAME_V1)
-_call_fields_v1, _call_fields_v2 = attrgetter(*CALL_V1), attrgetter(*CALL_V2)
-_session_fields = attrgetter(*SESSION_V1)
+
+def _places(names: tuple[str, ...], row: type[Struct]) -> Callable[[tuple[Any, ...]], Any]:
+    """Picks the named fields from a row's tuple, which is several times as fast as reading its attributes."""
+    places = [row.__struct_fields__.index(name) for name in names]
+    return itemgetter(slice(len(names))) if places == list(range(len(names))) else itemgetter(*places)
+
+
+_FRAME, _SESSION = _places(FRAME_V1, FrameRow), _places(SESSION_V1, SessionRow)
+_CALL_V1, _CALL_V2 = _places(CALL_V1, CallRow), _places(CALL_V2, CallRow)
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -91,7 +99,7 @@ def link_digest(leaves: list[bytes]) -> bytes:
 
 
 def content(frame: FrameRow, flags: int, salt: bytes, blob: bytes | None, call: CallRow | None) -> bytes:
-    """`blob` is the SHA-256 of the frame's blob."""
+    """`blob` is the digest of the frame's blob."""
     subject = call.subject if call and flags & OPENS else None
     error = call.error if call and flags & ENDS else None
     return sha256(_encode((salt, frame.head, frame.payload, frame.blob_at, blob, subject, error))).digest()
@@ -102,15 +110,15 @@ def leaf(frame: FrameRow, marks: bytes, digest: bytes, call: CallRow | None) -> 
     if call and marks[0] & ENDS:
         has_text = call.subject is not None or call.error is not None
         row = _call_fields(replace(call, subject=None, error=None) if has_text else call)
-    return sha256(_encode((_frame_fields(frame), marks, digest, row))).digest()
+    return sha256(_encode((_FRAME(astuple(frame)), marks, digest, row))).digest()
 
 
 def _call_fields(call: CallRow) -> object:
-    return _call_fields_v1(call) if call.rule is None and call.group_set is None else _call_fields_v2(call)
+    return (_CALL_V1 if call.rule is None and call.group_set is None else _CALL_V2)(astuple(call))
 
 
 def row_digest(row: SessionRow | CallRow) -> bytes:
-    fields = _call_fields(replace(row, subject=None)) if isinstance(row, CallRow) else _session_fields(row)
+    fields = _call_fields(replace(row, subject=None)) if isinstance(row, CallRow) else _SESSION(astuple(row))
     return sha256(_encode(fields)).digest()[:ROW]
 
 

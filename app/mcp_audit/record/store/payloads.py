@@ -3,8 +3,10 @@
 import hashlib
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
+from typing import Literal
 
 import zstandard
+from blake3 import blake3
 from sqlalchemy import Connection, select
 
 from mcp_audit.protocol.messages import pick
@@ -16,18 +18,30 @@ from mcp_audit.record.store.schema import blobs
 PLACEHOLDER = b"null"
 """A list's result is stored as a blob of its own. This takes its place in the frame's payload, at `blob_at`."""
 
+Algorithm = Literal["blake3", "sha256"]
+_BLAKE3 = b"\x03"
+"""Stands before a BLAKE3 digest. The blobs of version 0.1 have a plain SHA-256, which takes five times as long."""
+
 
 class DamagedError(StoreError):
     """A blob cannot be decompressed."""
 
 
+def digest_of(content: bytes, algorithm: Algorithm = "blake3") -> bytes:
+    return _BLAKE3 + blake3(content).digest() if algorithm == "blake3" else hashlib.sha256(content).digest()
+
+
+def algorithm_of(digest: bytes) -> Algorithm:
+    return "sha256" if len(digest) == 32 else "blake3"
+
+
 def move_to_blobs(connection: Connection, frames: Iterable[FrameRow], new_id: Callable[[], int]) -> dict[int, bytes]:
-    """Store the frames' bytes, and point the frames at them. Gives the SHA-256 of each blob by its id."""
+    """Store the frames' bytes, and point the frames at them. Gives the digest of each blob by its id."""
     contents: dict[bytes, bytes] = {}
     frame_digests: list[tuple[FrameRow, bytes]] = []
     for frame in frames:
         content = _detach(frame)
-        digest = hashlib.sha256(content).digest()
+        digest = digest_of(content)
         contents[digest] = content
         frame_digests.append((frame, digest))
     ids: dict[bytes, int] = {}
