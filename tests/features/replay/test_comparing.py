@@ -1,6 +1,7 @@
 """What counts as a change between two runs, and what does not."""
 
 import json
+from base64 import b64encode
 from datetime import UTC, datetime, timedelta, timezone
 from xml.etree import ElementTree
 
@@ -103,6 +104,9 @@ def order(number, **more):
 
 SAME = {
     "prose": (answers(f"{A} at {FIRST:%c}", f"See {A}."), answers(f"{B} at {SECOND:%c}", f"See {B}.")),
+    "text in base64": tuple(
+        answers({"blob": b64encode(f"{name} of {at:%X}".encode()).decode()}) for name, at in ((A, FIRST), (B, SECOND))
+    ),
     "keys": (answers({A: {"n": 1}, C: {"n": 2}}), answers({B: {"n": 1}, D: {"n": 2}})),
     "client's own UUID": ([("get", {"id": A}, A)], [("get", {"id": B}, B)]),
     "number": (order(1), order(9)),

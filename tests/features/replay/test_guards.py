@@ -18,8 +18,8 @@ from mcp_audit.interfaces.api.app import create_app
 from mcp_audit.protocol.lines import PAYLOAD_LIMIT
 from mcp_audit.record.opening import open_store
 from mcp_audit.record.store.schema import frames
-from tests.features.replay.stage import KEY, again, original
-from tests.support.cli import COMMAND, run
+from tests.features.replay.stage import KEY, again, needs_token, original
+from tests.support.cli import COMMAND, eventually, run
 from tests.support.traffic import Traffic, error, request, result, stateless
 from tests.support.upstream import Proxy, Scripted
 
@@ -82,6 +82,31 @@ def test_terminal_is_asked(note, server, typed, code, sent):
     os.close(keyboard)
     os.close(terminal)
     assert len(server.requests) == sent
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Needs a pseudo-terminal.")
+def test_terminal_is_asked_for_secrets_and_headers(settings, server):
+    import termios
+
+    server.script = needs_token
+    with Traffic(settings) as traffic:
+        asked = request("tools/call", name="pay", arguments={"password": KEY}, _meta=stateless())
+        client = {"target": server.url, "identity": None, "headers": {"authorization": "Bearer the-first-token"}}
+        traffic.http(asked, **client).reply(done(1))
+    keyboard, terminal = os.openpty()
+    options = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen([*COMMAND, "replay", "1"], **options) as process:
+        said = b""
+        for question, typed in [(b"Its value:", b"typed-secret"), (b"leave it out):", b"right"), (b"[y/N]", b"y")]:
+            while question not in said:
+                said += process.stderr.read1() or pytest.fail(said.decode())
+            eventually(lambda: typed == b"y" or not termios.tcgetattr(terminal)[3] & termios.ECHO)  # noqa: B023
+            os.write(keyboard, typed + b"\n")
+        assert process.wait() == 0
+    assert b"typed-secret" not in os.read(keyboard, 1000) + said
+    os.close(keyboard)
+    os.close(terminal)
+    assert server.requests[0].json["params"]["arguments"] == {"password": "typed-secret"}
 
 
 @pytest.mark.parametrize(

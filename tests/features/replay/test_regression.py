@@ -13,8 +13,10 @@ from xml.etree import ElementTree
 
 import mcp_audit
 from mcp_audit.features import replay
-from tests.features.replay.stage import again, original
-from tests.support.cli import COMMAND
+from tests.features.replay.stage import KEY, again, original
+from tests.support.cli import COMMAND, run
+from tests.support.traffic import Traffic, error, result
+from tests.support.upstream import Scripted
 
 ORDERS = Path(__file__).with_name("orders.py")
 SERVER = [sys.executable, str(ORDERS)]
@@ -97,3 +99,32 @@ async def test_documented_ci_recipe(record, tmp_path):
         assert new.partition(" Printed")[0] == re.sub(r"(total \d)0", r"\g<1>3", old)
     assert (len(changed), file.stat().st_mode & 0o777) == (2, 0o644)
     await shell(test, 0, **ci | {"FIRST_ID": "77"})
+
+
+def test_accepting_keeps_the_files_form_and_takes_no_failure_or_secret(settings, tmp_path):
+    def serve(asked):
+        if asked.json["params"]["name"] == "broken":
+            return asked.reply(b"", 500)
+        if asked.json["params"]["name"] == "reveals":
+            return asked.reply(json.dumps(result(asked.json["id"], content=[{"type": "text", "text": KEY}])).encode())
+        return asked.reply(json.dumps(error(asked.json["id"], message=f"No. password={KEY}-9X7")).encode())
+
+    file, report = tmp_path / "session.jsonl", tmp_path / "report.xml"
+    with Scripted(serve) as server:
+        with Traffic(settings) as traffic:
+            for tool in ("refused", "broken"):
+                traffic.call(tool, target=server.url)
+            traffic.call("reveals", text=traffic.recorder.redactor.text(f"password={KEY}-9X7"), target=server.url)
+        recorded = run("export", "session:s1", "--format", "jsonl").stdout
+        file.write_bytes(recorded.replace("\n", "\r\n").encode("utf-8-sig"))
+        before = file.read_bytes().splitlines(keepends=True)
+        said = run("replay", file, "--yes", "--accept", "--target", server.url, code=1).stdout
+    assert "Wrote 1 new result" in said
+    assert "2 calls could not be accepted" in said
+    first, answer, *rest = file.read_bytes().splitlines(keepends=True)
+    assert (first, rest) == (before[0].replace(b'"ok"', b'"rpc_error"'), before[2:])
+    assert answer.endswith(b"}\r\n")
+    assert re.fullmatch(r"No. password=\[redacted:\w+\]", json.loads(answer)["payload"]["error"]["message"])
+
+    run("replay", file, "--yes", "--target", server.url, "-o", report, code=2)
+    assert "Could not replay" in ElementTree.parse(report).find(".//error").get("message")

@@ -122,7 +122,14 @@ class SessionFile:
 
 def _can_be_accepted(found: Pair) -> bool:
     """Both runs must have a whole result. A crash, a timeout or a question that went missing is none."""
-    return bool(found.changes) and set(found.differs) <= {"status", "result"}
+    has_results = bool(found.changes) and set(found.differs) <= {"status", "result"}
+    return has_results and not _may_reveal_a_secret(found)
+
+
+def _may_reveal_a_secret(found: Pair) -> bool:
+    """Text in a marker's place may be a secret that only the recording's settings or environment knew of."""
+    texts = ((each.before or "", each.after) for each in found.changes)
+    return any(after and len(MARKER.findall(after)) < len(MARKER.findall(before)) for before, after in texts)
 
 
 def _with_answer(call: RecordedCall, answer: Object) -> tuple[Frame, Object]:

@@ -1,8 +1,10 @@
 """Decides which differences between two runs are no change: current times, fresh UUIDs, issued values, fingerprints."""
 
 import re
+from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
@@ -86,8 +88,8 @@ class Masks:
         """Those of the first run that were made with another key than the second's."""
 
     def observe(self, compared: Iterable[Leaf], in_request: bool = False) -> None:
-        for _, old, new in compared:
-            pairs = self._replacements.observe(old, new)
+        for path, old, new in compared:
+            pairs = self._replacements.observe(_blob_text(path, old) or old, _blob_text(path, new) or new)
             if in_request:
                 self._sent_secrets.update(pairs)
 
@@ -96,6 +98,8 @@ class Masks:
         was, now = words.text_of(old), words.text_of(new)
         if was is None or now is None or type(old) is not type(new):
             return False, []
+        if (old_text := _blob_text(path, old)) and (new_text := _blob_text(path, new)):
+            was, now = old_text, new_text
         masked = list[Masked]()
 
         def restored(text: str, pattern: Any, judge: _Judge) -> str:
@@ -135,13 +139,17 @@ class Masks:
                 return old_values.get(found[0], replaced)
             return old_values.get(found[0]) or moved(found[0], self._clocks[1], seconds)
 
+        def old_value(path: Path, value: str) -> str:
+            text = _blob_text(path, value)
+            return b64encode(old_text(path, text).encode()).decode() if text else old_text(path, value)
+
         def old_text(path: Path, text: str) -> str:
             if not self._strict:
                 place = words.place_at(path, tool)
                 text = words.rewritten(text, place, tool, partial(self._issued.old_value, before.call.id))
             return _VARYING.sub(lambda found: found[0] if self._strict and not found[1] else old_part(found), text)
 
-        return map_texts(after.answer() or {}, old_text)
+        return map_texts(after.answer() or {}, old_value)
 
     def _issued_judge(self, call: RecordedCall, path: Path) -> _Judge:
         tool = tool_of(call)
@@ -169,6 +177,14 @@ class Masks:
         """Under one key another fingerprint is another secret, which is a change unless the request brought it."""
         old, new = _identity(old), _identity(new)
         return old in self.foreign_markers or (old, new) in self._sent_secrets
+
+
+def _blob_text(path: Path, value: Any) -> str | None:
+    """The text in a resource's base64, if it holds text."""
+    if path[-1:] == ("blob",) and isinstance(value, str):
+        with suppress(ValueError):
+            return b64decode(value, validate=True).decode()
+    return None
 
 
 def _replaceable_in(value: Any) -> list[str]:

@@ -28,6 +28,7 @@ from mcp_audit.features.replay.recording import (
 from mcp_audit.features.replay.views import Options, Plan, ReplayStep
 from mcp_audit.protocol.constants import ASSUMED_VERSION
 from mcp_audit.protocol.difference import dump, load
+from mcp_audit.protocol.eras import MAY_ASK
 from mcp_audit.record.search.key_checks import SessionKeys
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.views import CallDetail, SessionDetail
@@ -147,6 +148,8 @@ class _Planner:
         if self._session.filter:
             self._notes.append(f"Only the calls that matched {self._session.filter!r} were recorded.")
         if chosen := [each for each, reason in zip(operations, reasons, strict=True) if not reason]:
+            if sum(each.call.method in MAY_ASK for each in chosen) > 1:
+                self._notes.append("If the server issues new ids, later calls get those in place of the recorded ones.")
             return chosen
         raise AuditError(f"{self._id} has no call to replay. See it with: mcp-audit show {self._id}")
 

@@ -51,7 +51,7 @@ def pair_lines(found: Pair) -> list[Line]:
 
 def accepted_lines(file: str, accepted: int, left: int) -> list[Line]:
     done = f"Wrote {count(accepted, 'new result')} into {file}." if accepted else f"{file} is unchanged."
-    rest = f"{count(left, 'call')} had no new result to accept. Fix the server, or record the session again."
+    rest = f"{count(left, 'call')} could not be accepted, for lack of a result or because one may reveal a secret."
     return _safe([(done, None), (rest, "red")] if left else [(done, "green")])
 
 
