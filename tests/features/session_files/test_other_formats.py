@@ -11,7 +11,7 @@ from mcp_audit.features.session_files import reading
 from mcp_audit.interfaces.cli.sources import record_of
 from tests.features.session_files.samples import HELLO, READY, SESSIONS, TOKEN, WELCOME, call, summary, text
 from tests.support import record
-from tests.support.traffic import Traffic, error, request, result
+from tests.support.traffic import Traffic, error, notification, request, result
 
 URL = "https://shop.example/mcp"
 SENT = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Version": "2025-11-25", ":path": "/mcp"}
@@ -145,14 +145,29 @@ def test_a_browsers_archive(settings, saved):
 
 def test_an_archive_of_http_with_sse(settings, saved):
     posts = "https://shop.example/messages?sessionId=f3a9c1d07be24c55"
-    answers = stream(WELCOME, text(1), first="event: endpoint\ndata: /messages?sessionId=f3a9c1d07be24c55\n\n")
+    asks = request("tools/call", name="echo", _meta={"progressToken": 5})
+    step = notification("notifications/progress", progressToken=5, progress=1)
+    answers = stream(WELCOME, step, text(1), first="event: endpoint\ndata: /messages?sessionId=f3a9c1d07be24c55\n\n")
     sent = [
-        entry(number, each, status=202, url=posts, headers={}) for number, each in enumerate((HELLO, READY, call(1)), 1)
+        entry(number, each, status=202, url=posts, headers={}) for number, each in enumerate((HELLO, READY, asks), 1)
     ]
     found, [session] = load(settings, saved(archive(entry(0, None, answers, url="https://shop.example/sse"), *sent)))
     assert outcomes(found) == [("initialize", "ok"), ("echo", "ok")]
     assert (session.transport, session.target) == ("sse", "https://shop.example/sse")
     assert "f3a9c1d07be24c55" not in str(found)
+    methods = [data["method"] for _, _, kind, data, _ in found["frames"] if kind in ("req", "notif")]
+    assert methods[-2:] == ["tools/call", "notifications/progress"]
+
+
+@pytest.mark.parametrize(
+    ("creator", "written"), [("mitmproxy", "ZÃ¼rich"), ("mitmproxy", "Zürich"), ("Firefox", "Zürich")]
+)
+def test_text_that_mitmproxy_misread_is_restored(creator, written):
+    content = {"mimeType": "text/event-stream", "text": f"data: {json.dumps(text(1, written), ensure_ascii=False)}\n\n"}
+    whole = archive(entry(1, call(1), content))
+    whole["log"]["creator"] = {"name": creator}
+    [capture] = reading.parse("file", json.dumps(whole).encode())
+    assert "Zürich" in capture.events[2].bodies[0].data.decode()
 
 
 @pytest.mark.parametrize("session", SESSIONS)

@@ -4,6 +4,7 @@ import base64
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Final
 from urllib.parse import SplitResult, urljoin, urlsplit
@@ -100,8 +101,13 @@ class _Entry(Struct, rename="camel"):
     other_frames: list[_OurFrame] = field(default_factory=list, name="_otherFrames")
 
 
+class _Creator(Struct):
+    name: str = ""
+
+
 class _Log(Struct):
     entries: list[Raw]
+    creator: _Creator | None = None
 
 
 class _Archive(Struct):
@@ -111,7 +117,7 @@ class _Archive(Struct):
 class _Exchange:
     """An entry, with its times and bodies worked out."""
 
-    def __init__(self, entry: _Entry) -> None:
+    def __init__(self, entry: _Entry, by_mitmproxy: bool) -> None:
         self.entry, self.call, self.method = entry, entry.call, entry.request.method.upper()
         self.url = urlsplit(entry.request.url)
         self.start = microseconds(entry.started_date_time)
@@ -124,7 +130,11 @@ class _Exchange:
         response = entry.response
         media_type = _value(response.headers, "content-type") or response.content.mime_type or ""
         self.is_stream = "text/event-stream" in media_type.lower()
-        self.replies = list(self._replies())
+        content = response.content.data()
+        if by_mitmproxy and self.is_stream and not response.content.encoding and "charset" not in media_type.lower():
+            content = _undo_latin_1(content)
+        self.replies = list(self._replies(content))
+        self.announced_url = self._announced_url()
 
     @property
     def endpoint(self) -> str:
@@ -144,13 +154,13 @@ class _Exchange:
         methods = [message.method or "" for message in self.messages]
         return self.has_mcp_header or any(each in METHODS or each.startswith("notifications/") for each in methods)
 
-    def announced_url(self) -> str | None:
+    def _announced_url(self) -> str | None:
         """Where the stream of an HTTP+SSE session tells the client to post."""
         first = self.replies[0] if self.method == "GET" and self.is_stream and self.replies else None
         return urljoin(self.url.geturl(), first.data.decode(errors="replace")) if first and first.kind else None
 
-    def _replies(self) -> Iterator[Body]:
-        response, data = self.entry.response, self.entry.response.content.data()
+    def _replies(self, data: bytes) -> Iterator[Body]:
+        response = self.entry.response
         if not data and self.entry.stream:
             for event in self.entry.stream:
                 data = event.data.encode()
@@ -169,12 +179,12 @@ class _Exchange:
 def read(source: str, text: bytes) -> list[Capture]:
     exchanges = sorted(_exchanges(source, text), key=lambda each: each.start)
     endpoints = {each.endpoint for each in exchanges if each.shows_mcp()}
-    streams = {url: each for each in exchanges if (url := each.announced_url()) and url.partition("?")[0] in endpoints}
+    streams = {url: each for each in exchanges if (url := each.announced_url) and url.partition("?")[0] in endpoints}
     sessions = defaultdict[object, list[_Exchange]](list)
     for each in exchanges:
         if each.call:
             sessions[each.call.session_id].append(each)
-        elif each.method != "OPTIONS" and (stream := streams.get(each.announced_url() or each.url.geturl())):
+        elif each.method != "OPTIONS" and (stream := streams.get(each.announced_url or each.url.geturl())):
             sessions[stream].append(each)
         elif each.endpoint in endpoints and (each.messages or each.has_mcp_header or each.is_stream):
             sessions[each.endpoint, each.session_id].append(each)
@@ -183,16 +193,17 @@ def read(source: str, text: bytes) -> list[Capture]:
 
 def _exchanges(source: str, text: bytes) -> Iterator[_Exchange]:
     try:
-        entries = msgspec.json.decode(replace_lone_surrogates(text), type=_Archive).log.entries
+        log = msgspec.json.decode(replace_lone_surrogates(text), type=_Archive).log
     except msgspec.ValidationError as error:
         raise AuditError(f"{source} is not an HTTP archive. {error}.") from None
     except UNREADABLE as error:
         byte = re.search(r"\(byte (\d+)\)", str(error))
         line = text.count(b"\n", 0, int(byte[1]) if byte else len(text.rstrip())) + 1
         raise FileError(source, f"line {line}", f"The HTTP archive is broken here. {error}.") from None
-    for number, raw in enumerate(entries, 1):
+    by_mitmproxy = log.creator is not None and log.creator.name.startswith("mitmproxy")
+    for number, raw in enumerate(log.entries, 1):
         try:
-            yield _Exchange(msgspec.json.decode(raw, type=_Entry, strict=False))
+            yield _Exchange(msgspec.json.decode(raw, type=_Entry, strict=False), by_mitmproxy)
         except (*UNREADABLE, ValueError) as error:
             if re.search(rb"(?i)jsonrpc|mcp-", bytes(raw)):  # Else it is some other traffic, and is left out anyway.
                 raise FileError(source, f"entry {number}", f"It cannot be read. {error}.") from None
@@ -208,16 +219,17 @@ def _capture(source: str, exchanges: list[_Exchange]) -> Capture:
         return Capture(source, peer, [Opened(first.start, 1, peer), *passed, Closed(last, 1, "complete", FILE_ENDS)])
     target = next((each.endpoint for each in exchanges if each.url.scheme != "mcp"), None)
     peer = Peer(server, "http", caller, target=target, filter=kept)
-    session = NAMED if any(each.session_id or each.announced_url() for each in exchanges) else None
+    session = NAMED if any(each.session_id or each.announced_url for each in exchanges) else None
     sent_at = defaultdict[tuple[str, str], list[int]](list)
     for each in reversed(exchanges):
         for message in each.messages:
             sent_at[message.kind, id_text(message.id)].append(each.start)
+            sent_at["progress", id_text(message.params.meta.progress_token)] = [each.start]
     events = list[Event]()
     for channel, each in enumerate(exchanges, 1):
         events += _http_events(each, Opened(each.start, channel, peer, b"GET /", None, session), sent_at, last)
     events.sort(key=_time)
-    has_ended = first.announced_url() or any(
+    has_ended = first.announced_url or any(
         each.method == "DELETE" and 200 <= each.entry.response.status < 300 for each in exchanges
     )
     return Capture(source, peer, [*events, session_end(last, peer)] if session and not has_ended else events)
@@ -249,7 +261,7 @@ def _http_events(
         return
     start = f"{exchange.method} {exchange.url._replace(scheme='', netloc='', fragment='').geturl() or '/'}"
     yield msgspec.structs.replace(opened, head=_head(start, exchange.entry.request.headers), body=exchange.body)
-    if is_legacy := exchange.announced_url() is not None:
+    if is_legacy := exchange.announced_url is not None:
         yield Joined(exchange.start, channel, NAMED)
     others = list(_other_frames(exchange, channel))
     yield from others
@@ -272,7 +284,7 @@ def _http_events(
 
 
 def _earliest_time(exchange: _Exchange, body: Body, sent_at: dict[tuple[str, str], list[int]]) -> int:
-    """HAR has no times within a stream. An answer goes after its request, and a question before its answer."""
+    """HAR has no times within a stream. Answers and progress follow their request. A question precedes its answer."""
     for message in _messages(body.data):
         if message.kind == "resp" and exchange.method == "POST":
             return exchange.end
@@ -280,7 +292,16 @@ def _earliest_time(exchange: _Exchange, body: Body, sent_at: dict[tuple[str, str
             return times.pop() + 1
         if message.kind == "req" and (times := sent_at.get(("resp", id_text(message.id)))):
             return times.pop() - 1
+        if (token := message.params.progress_token) and (times := sent_at.get(("progress", id_text(token)))):
+            return times[0] + 1
     return 0
+
+
+def _undo_latin_1(text: bytes) -> bytes:
+    """An event stream is always UTF-8, but mitmproxy reads one that does not say so as Latin-1."""
+    with suppress(UnicodeError):
+        return text.decode().encode("latin-1").decode().encode()
+    return text
 
 
 def _messages(data: bytes) -> list[Message]:
