@@ -1,6 +1,10 @@
 import asyncio
 import json
+import re
 
+from mcp_audit.base.settings import state
+from mcp_audit.features.session_files import journal, reading
+from mcp_audit.record.indexer.backlog import Backlog
 from mcp_audit.record.opening import open_store
 from mcp_audit.record.store import counters, notifications
 from tests.features.session_files.samples import HELLO, READY, TOKEN, WELCOME, call, healthy, over_http, summary, text
@@ -105,3 +109,10 @@ def test_a_session_without_a_message_is_imported_once(author, export, command):
     with Traffic(author) as traffic:
         traffic.stdio().from_server(b"No such module.", kind="stderr").close()
     assert imported(command, export()) + imported(command, export()) == [("imported", "s1"), ("skipped", "s1")]
+
+
+def test_old_traffic_that_waits_to_be_indexed_does_not_make_the_record_seem_behind(settings, author, export):
+    healthy(author)
+    captures = reading.parse("file", re.sub(rb'"at":"\d{4}', b'"at":"2000', export().read_bytes()))
+    journal.append(settings, captures, "imported", [])
+    assert 0 < Backlog(state.journal_folder(settings), {}).lag() < 3600

@@ -11,12 +11,12 @@ from mcp_audit.base.settings import Settings, state
 from mcp_audit.features.session_files.capture import Capture
 from mcp_audit.protocol.events import Body, Event, Joined, Noted, Opened, Replied
 from mcp_audit.record.search.key_checks import IMPORTED_KEY
-from mcp_audit.relay.journal.writer import write_whole_run
+from mcp_audit.relay.journal.writer import write_imported_run
 
 
 def append(settings: Settings, captures: list[Capture], identity: str, notes: list[Noted]) -> None:
     """They appear whole or not at all. They must be redacted already."""
-    write_whole_run(state.journal_folder(settings), _events(captures, identity, notes))
+    write_imported_run(state.journal_folder(settings), _events(captures, identity, notes))
 
 
 def note(topic: str, data: object) -> Noted:

@@ -9,6 +9,7 @@ from mcp_audit.base import times
 from mcp_audit.protocol.rows import RunRow
 from mcp_audit.relay.journal import reader
 from mcp_audit.relay.journal.reader import Run
+from mcp_audit.relay.journal.writer import IMPORT, launch_time
 
 
 def is_done(run: Run, row: RunRow | None) -> bool:
@@ -27,7 +28,11 @@ class Backlog(Struct):
         """The age in seconds of the oldest event that is not indexed yet."""
         oldest = now = times.now()
         for run in reader.traffic_runs(self.folder):
-            if not is_done(run, row := self.rows.get(run.name)):
+            if is_done(run, row := self.rows.get(run.name)):
+                continue
+            if IMPORT in run.name:  # Its events may be years old, but they have waited only since they were imported.
+                oldest = min(oldest, launch_time(run.name))
+            else:
                 with suppress(OSError):
                     events = run.read((row.segment, row.position) if row else reader.START, 1024).events
                     oldest = min([oldest, *(event.at for event in events[:1] if event.at > 0)])

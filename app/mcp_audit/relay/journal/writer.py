@@ -27,6 +27,8 @@ MARK: Final = b"\xc1\xfe"
 PREFIX: Final = struct.Struct("<2sII")
 COUNT: Final = struct.Struct("<Q")
 SEGMENT_SIZE: Final = 32 * 2**20
+IMPORT: Final = "-import"
+"""In the name of a run that holds sessions from files."""
 ACCESS_LOG: Final = "-access"
 """In the name of a run that holds entries of the access log, and no traffic."""
 
@@ -76,13 +78,12 @@ def encode(event: Event) -> bytes:
     return PREFIX.pack(MARK, len(data), crc32(data)) + data
 
 
-def write_whole_run(folder: Path, events: Iterable[Event]) -> str:
-    """Write a run that has ended already, and give its name. It is one segment, so it appears whole or not at all."""
-    run = f"{new_launch()}-{os.urandom(4).hex()}"
+def write_imported_run(folder: Path, events: Iterable[Event]) -> None:
+    """Write a run that has ended already. It is one segment, so it appears whole or not at all."""
+    run = f"{new_launch()}{IMPORT}-{os.urandom(4).hex()}"
     with replacing(segment_path(folder, run, 1)) as file:
         file.write(SIGNATURE)
         file.writelines(map(encode, events))
-    return run
 
 
 class Journal:
