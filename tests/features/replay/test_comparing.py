@@ -128,6 +128,10 @@ SAME = {
     "in a URL": tuple(
         [("open", {}, {"id": f"T-{n}"}), ("fetch", {"url": f"https://x.example/t/T-{n}?a=1"}, "Yes.")] for n in (1, 2)
     ),
+    "echo in other words": tuple([("add_todo", {}, f"{n}"), ("finish", {"todo_id": n}, f"Paid #{n}")] for n in (1, 2)),
+    "serial": tuple([("buy", {}, {"got": n}), ("track", {"what": n}, f"{n}: sent")] for n in ("ord_48", "ord_90")),
+    "parent": tuple([("create_ticket", {}, {"id": n}), ("add_comment", {"id": n}, "Added.")] for n in (5, 6)),
+    "number as a key": tuple([order(n)[0], ("get_order", {"id": n}, {str(n): "open"})] for n in (5, 6)),
     "list of ids": tuple([("new_tags", {}, {"ids": ids}), ("use", {"ids": ids}, "Yes.")] for ids in ([1, 2], [7, 8])),
 }
 CHANGED = {
@@ -145,6 +149,12 @@ CHANGED = {
         for due in ("2031-05-01T10:00:00Z", "2031-05-02T10:00:00Z")
     ),
     "count that moved as the id did": (order(1, count=1), order(9, count=9)),
+    **{
+        f"quantity that moved as the id did: {text}": tuple(
+            [order(n)[0], ("get_order", {"id": n}, text.format(n=n))] for n in (2, 3)
+        )
+        for text in ("Order {n} has {n} in it", "{n} items in order {n}", "Total {n}", "{n}")
+    },
     "old id in the answer": (order(1), [order(9)[0], ("get_order", {"id": 9}, "Order 1 is open.")]),
     "another thing's id": tuple(
         [("create_order", {}, {"id": n}), ("delete_customer", {"id": n}, "Gone.")] for n in (1, 9)

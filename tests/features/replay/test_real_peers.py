@@ -90,9 +90,9 @@ async def test_ignored_path_covers_json_inside_text(record, first_build):
     async with connect(first_build) as client:
         await client.call_tool("clock")
     call = await original(record, "tool:clock")
-    paths = [change.path for change in (await again(record, call.id)).calls[0].changes]
+    paths = [change.path for change in (await again(record, call.id, strict=True)).calls[0].changes]
     assert paths == ["result.content[0].text.at", "result.structuredContent.at"]
-    assert not (await again(record, call.id, ignore=("at",))).differs
+    assert not (await again(record, call.id, ignore=("at",), strict=True)).differs
 
 
 @each_era

@@ -128,3 +128,17 @@ def test_accepting_keeps_the_files_form_and_takes_no_failure_or_secret(settings,
 
     run("replay", file, "--yes", "--target", server.url, "-o", report, code=2)
     assert "Could not replay" in ElementTree.parse(report).find(".//error").get("message")
+
+
+def test_files_that_name_one_key_show_a_changed_secret(settings, tmp_path):
+    files = [tmp_path / "old.jsonl", tmp_path / "new.jsonl"]
+    with Traffic(settings) as traffic:
+        for file in files:
+            traffic.call("show", text=json.dumps({"password": KEY + file.name}), client=file.name)
+    for session, file in zip(("s1", "s2"), files, strict=True):
+        run("export", f"session:{session}", "--format", "jsonl", "-o", file)
+    assert "text.password" in run("diff", *files, code=1).stdout
+
+    files[0].write_text(re.sub(r',"fingerprint_check":"\w+"', "", files[0].read_text()))  # As 0.1.0 wrote them.
+    files[1].write_text(re.sub(r',"fingerprint_check":"\w+"', "", files[1].read_text()))
+    assert "Their values could not be compared" in run("diff", *files).stdout

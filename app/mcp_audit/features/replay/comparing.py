@@ -66,7 +66,7 @@ class Comparison:
         return self._issued.carry(before, before.params)
 
     def add(self, before: RecordedCall | None, after: RecordedCall | None, with_arguments: bool = False) -> Pair:
-        """`with_arguments` makes a change of the arguments a difference too."""
+        """`with_arguments` compares the arguments too, for calls that were paired though theirs differ."""
         found = _pair(before, after)
         if before is None or after is None:
             return found
@@ -78,7 +78,9 @@ class Comparison:
         for path, issued in self._issued.stale(before, answers):
             found.notes.append(f"{path_text(path)} still has {issued.old}, though {issued.new} was sent in its place.")
             _mark(found, "result")
-        self._entries.append(_Entry(found, before, _differing(arguments * with_arguments), _differing(answers)))
+        self._entries.append(
+            _Entry(found, before, _differing(arguments if with_arguments else []), _differing(answers))
+        )
         return found
 
     def add_tool(self, name: str, old: Object, new: Object) -> list[Leaf]:

@@ -52,7 +52,8 @@ class IssuedValues:
 
     def carry(self, call: RecordedCall, params: Object) -> Object:
         """The parameters with the values of the second run."""
-        tool = tool_of(call)
+        # In `add_comment`, an `id` is not that of a comment.
+        tool = "" if words.creates(tool_of(call)) else tool_of(call)
 
         def current(path: Path, text: str) -> str:
             def replacement(word: str, place: Place) -> str | None:
@@ -82,10 +83,11 @@ class IssuedValues:
             if not any(map(_varies, found)):
                 other_entries.add(_entry(path))
         # In a list whose entries have moved, what stands in an id's place is the id of something else.
-        moved = {(each.new, each.place) for _, each in candidates}
+        moved = {(each.new, each.place.name, each.place.nouns) for _, each in candidates}
         echoed = {(each.issued.old, each.issued.new) for each in self.carried.get(call.call.id, ())}
         for path, each in candidates:
-            is_other_entry = (each.old, each.place) in moved or (_entry(path) and _entry(path) in other_entries)
+            has_moved = (each.old, each.place.name, each.place.nouns) in moved
+            is_other_entry = has_moved or (_entry(path) and _entry(path) in other_entries)
             if each.old in self._asked_for and not is_other_entry and (each.old, each.new) not in echoed:
                 self._add(each)
 
@@ -121,12 +123,12 @@ class IssuedValues:
 
     def _candidates(self, call: RecordedCall, clock: Clock, path: Path, old: Any, new: Any) -> Iterator[Issued]:
         was, now, tool = words.text_of(old), words.text_of(new), tool_of(call)
-        if not (was and now) or (type(old) is not type(new) and not words.looks_random(was)):
+        if not (was and now) or (type(old) is not type(new) and not words.looks_like_id(was)):
             return
         place = words.place_at(path, tool)
         found = [each for each in words.aligned(was, now, place, tool) if each[0] != each[1]]
-        # Random words are recognised even if the text around them was reworded.
-        gone, come = words.random_words_only_in(was, now), words.random_words_only_in(now, was)
+        # Words that look like ids are recognised even if the text around them was reworded.
+        gone, come = words.ids_only_in(was, now), words.ids_only_in(now, was)
         if len(gone) == len(come):
             found += ((one, other, place) for one, other in zip(gone, come, strict=True))
         for one, other, at in found:
@@ -148,7 +150,7 @@ class IssuedValues:
     def _fits(self, issued: Issued, use: Place) -> bool:
         """Whether the same value in this place is the issued one. A total or a count that comes back is not."""
         source = issued.place
-        if issued.is_current_time or use.name in self._id_names or words.looks_random(issued.old):
+        if issued.is_current_time or use.name in self._id_names or words.looks_like_id(issued.old):
             return True
         if not (source.is_id or use.is_id) or words.is_date(issued.old):
             return False
@@ -164,9 +166,10 @@ class IssuedValues:
         """Whether a place in an answer holds a value that was carried."""
         if issued not in self._used:
             return False
-        if place == issued.place or words.is_distinctive(issued.old) or self._fits(issued, place):
+        if place.is_named_like(issued.place) or words.is_distinctive(issued.old) or self._fits(issued, place):
             return True
-        return not place.own_nouns and any(each.issued == issued for each in self.carried.get(call_id, ()))
+        is_key = place.name == issued.old and not place.in_text
+        return (place.may_be_subject or is_key) and any(each.issued == issued for each in self.carried.get(call_id, ()))
 
 
 def clock_of(calls: Iterable[RecordedCall]) -> Clock:
@@ -206,7 +209,7 @@ def _failed(answer: Object) -> bool:
 
 
 def _varies(found: Issued) -> bool:
-    return found.is_current_time or found.place.is_id or words.looks_random(found.old)
+    return found.is_current_time or found.place.is_id or words.looks_like_id(found.old)
 
 
 def _entry(path: Path) -> Path | None:
@@ -222,7 +225,7 @@ def _may_be_alike(one: Place, other: Place) -> bool:
 
 
 def _same_kind(one: Issued, other: Issued) -> bool:
-    return words.looks_random(one.old) or one.place == other.place
+    return words.looks_like_id(one.old) or one.place.is_named_like(other.place)
 
 
 def _likeness(source: Place, use: Place) -> tuple[float, bool]:

@@ -112,8 +112,11 @@ def _pairs(comparison: Comparison, old: list[RecordedCall], new: list[RecordedCa
 
     for each in old:
         params = comparison.expected(each)
-        other = take(equal[_key(each, params)]) or take(alike[_shape(each, params, same_key)])
-        yield comparison.add(each, other or take(equal[_key(each, each.params)]), with_arguments=True)
+        if other := take(equal[_key(each, params)]):
+            yield comparison.add(each, other)
+        else:
+            other = take(alike[_shape(each, params, same_key)]) or take(equal[_key(each, each.params)])
+            yield comparison.add(each, other, with_arguments=True)
     for each in left.values():
         yield comparison.add(None, each)
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mcp_audit.features.replay.clock import TIME
 from mcp_audit.protocol.difference import Number, Path
@@ -28,6 +29,9 @@ _RANDOM: Final = re.compile(
     r"[0-9][A-Za-z]+[0-9]+[A-Za-z]|[A-Za-z][0-9]+[A-Za-z]+[0-9]|(?:[a-z][A-Z]{2}\w*?){2}|^eyJ|^[\w+/-]+==?$"
 )
 """Letters and digits that take turns, irregular capitals, or base64."""
+_SERIAL: Final = re.compile(r"[A-Z]{1,10}-\d+|[A-Za-z]{1,12}(?:_\d+|-\d{3,})|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{8,}")
+_COUNTS: Final = re.compile(r" (?!is\b|was\b|has\b)[a-z]+s\b| ?%")
+"""What follows a number that is a quantity."""
 _AMOUNT: Final = re.compile(r"-?\d+\.\d+")
 _LOOK_BACK: Final = 60
 
@@ -50,6 +54,9 @@ _VAGUE: Final = _set_of(
     "by of for to next parent target source result status info details data value text content contents structured "
     "arguments params error message resources tools number"
 )
+_QUANTITIES: Final = _set_of(
+    "total count quantity qty amount price cost sum balance stock size length score version page of x"
+)
 _NO_NOUNS: Final = _ID_NAMES | _FILLERS | _CREATING | _OTHER_VERBS | _VAGUE
 
 
@@ -62,6 +69,12 @@ class Place(Struct, frozen=True):
     nouns: frozenset[str]
     """Its own or, if it has none, those of its parent and its tool."""
     name: str = ""
+    in_text: bool = False
+    may_be_subject: bool = False
+    """It is a word in a text, mentioned for the first time, and nothing says that it is a quantity."""
+
+    def is_named_like(self, other: "Place") -> bool:
+        return (self.name, self.nouns) == (other.name, other.nouns)
 
 
 @lru_cache(4096)
@@ -69,7 +82,7 @@ def _place(name: str, parent: str, tool: str) -> Place:
     parts, own = _parts(name), _nouns(name)
     is_id = bool(parts) and (parts[-1] in _ID_NAMES or (parts[-1] == "number" and len(parts) > 1))
     # In the answer of `create_order`, a value called `order` is the new order.
-    is_id |= bool(own and own <= _nouns(tool) and _CREATING.intersection(_parts(tool)))
+    is_id |= bool(own and own <= _nouns(tool) and creates(tool))
     return Place(is_id, own, own or _nouns(parent) | _nouns(tool), name)
 
 
@@ -82,10 +95,16 @@ def place_of(word: re.Match[str], outer: Place, tool: str) -> Place:
     """In text, a word is named by the one before it. `outer` is the place of the whole text."""
     before = word.string[max(0, word.start() - _LOOK_BACK) : word.start()]
     names = [each for each in re.findall(r"#|\w+", before) if each.lower() not in _FILLERS]
-    if not names:
-        return outer
-    takes_noun = names[-1].lower() in ("#", "number")
-    return _place(" ".join(names[-2:]) if takes_noun else names[-1], "", tool)
+    place = outer
+    if names:
+        takes_noun = names[-1].lower() in ("#", "number")
+        place = _place(" ".join(names[-2:]) if takes_noun else names[-1], "", tool)
+    is_quantity = _QUANTITIES.intersection(_parts(place.name)) or _COUNTS.match(word.string, word.end())
+    return replace(place, in_text=bool(names), may_be_subject=not (is_quantity or word[0] in (word.string, *names)))
+
+
+def creates(tool: str) -> bool:
+    return not _CREATING.isdisjoint(_parts(tool))
 
 
 def text_of(value: object) -> str | None:
@@ -100,7 +119,7 @@ def aligned(old: str, new: str, place: Place, tool: str, also: Container[str] = 
         for was, now in zip(old_words, new_words, strict=False):
             if was[0] != old and (was[0] != now[0] or was[0] in also):
                 at = place_of(was, place, tool)
-                if at == place_of(now, place, tool):
+                if at.is_named_like(place_of(now, place, tool)):
                     yield was[0], now[0], at
 
 
@@ -124,16 +143,18 @@ def words_in(text: str) -> set[str]:
     return {text, *_LONG_WORD.findall(text), *_SHORT_WORD.findall(text)}
 
 
-def random_words_only_in(text: str, other: str) -> list[str]:
+def ids_only_in(text: str, other: str) -> list[str]:
     others = set(_LONG_WORD.findall(other))
-    return [word for word in dict.fromkeys(_LONG_WORD.findall(text)) if word not in others and looks_random(word)]
+    return [word for word in dict.fromkeys(_LONG_WORD.findall(text)) if word not in others and looks_like_id(word)]
 
 
-def looks_random(word: str) -> bool:
+def looks_like_id(word: str) -> bool:
     """Whether it is an identifier by its looks alone."""
     if " " in word or len(word) > 4096:
         return False
-    return bool(MARKER.match(word) or UUID.search(word) or (len(word) >= 8 and _RANDOM.search(TIME.sub("-", word))))
+    if MARKER.match(word) or UUID.search(word) or _SERIAL.fullmatch(word):
+        return True
+    return bool(len(word) >= 8 and _RANDOM.search(TIME.sub("-", word)))
 
 
 def is_date(word: str) -> bool:

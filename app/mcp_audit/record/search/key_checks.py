@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from mcp_audit import filters
 from mcp_audit.base.settings import Settings, state
-from mcp_audit.protocol.rows import IMPORTED
+from mcp_audit.protocol.rows import FROM_FILE, IMPORTED
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.conditions import Conditions
 from mcp_audit.record.store.schema import frames, nodes, sessions
@@ -54,7 +54,8 @@ class SessionKeys:
             wanted.where(sql.among(connection, sessions.c.id, session_ids))
         ):
             # Version 0.1.0 did not note its key, which was that of its state folder.
-            if run_id not in self._of_runs and identity != IMPORTED and node_name == state.node_name(self._settings):
+            is_ours = identity not in (IMPORTED, FROM_FILE)
+            if run_id not in self._of_runs and is_ours and node_name == state.node_name(self._settings):
                 self._of_runs[run_id] = self.own_check()
             if run_id in self._of_runs:
                 found[session_id] = self._of_runs[run_id]
