@@ -37,7 +37,7 @@ async def test_a_batch_that_fails_is_repeated_without_doubling_anything(any_sett
         async with open_store(any_settings) as opened:
             wire.call("a")
             with monkeypatch.context() as patch:
-                patch.setattr("mcp_audit.record.indexer.indexer.astuple", lambda _: 1 / 0)
+                patch.setattr("mcp_audit.record.indexer.batch_reader.astuple", lambda _: 1 / 0)
                 with pytest.raises(AuditError, match="ZeroDivisionError"):
                     await opened.indexer.catch_up()
             wire.call("a")

@@ -66,7 +66,8 @@ class CallTracker:
 
     def handle_key(self, session: SessionRow, message: Message) -> str | None:
         params = message.params
-        if params.request_state is not None or params.input_responses is not None or params.task_id:
+        has_inputs = params.raw_input_responses and params.input_responses is not None
+        if params.request_state is not None or has_inputs or params.task_id:
             if message.method in _TASK_METHODS:
                 return handles.task(session, params.task_id or "")
             if not params.task_id:

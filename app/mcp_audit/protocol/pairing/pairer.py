@@ -135,7 +135,8 @@ class Pairer:
         channel.exchange_id = self._batch.ids.frame + 1
         if event.secrets:
             self._batch.secrets.append((channel.exchange_id, event.secrets))
-        channel.resumes = resumes(event)
+        if channel.http_method == "GET":
+            channel.resumes = resumes(event)
         frame = self._store(channel, event.at, "c2s", found or _HEAD_ONLY, head, None)
         if len(found) == 1:
             channel.call_id = frame.call_id
@@ -244,7 +245,7 @@ class Pairer:
             self._close(channel, event.at, event.ending, event.detail, None)
 
     def _close(self, channel: Channel, at: int, ending: Ending, detail: str | None, last: FrameRow | None) -> None:
-        del self.state.channels[channel.run_id, channel.number]
+        self.state.close(channel)
         if (
             last
             and last.status == "ok"

@@ -150,6 +150,11 @@ class State:
                 if not self._request_index[key]:
                     del self._request_index[key]
 
+    def close(self, channel: Channel) -> None:
+        del self.channels[key := (channel.run_id, channel.number)]
+        if key not in self._stored_channels:
+            self.touched_channels.discard(key)
+
     def remove_handle(self, handle: Handle) -> None:
         if self.handles.get(handle.key) is handle:
             del self.handles[handle.key]

@@ -6,6 +6,7 @@ from itertools import islice, repeat
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import astuple
 from sqlalchemy import Connection, func, select
 
 from mcp_audit.base import times
@@ -20,7 +21,7 @@ from mcp_audit.record.store.schema import runs
 from mcp_audit.relay.journal.reader import EventsRead, Run
 from mcp_audit.relay.journal.reader import runs as runs_in
 
-BATCH_BYTES = 12 * 2**20
+BATCH_BYTES = 4 * 2**20
 SMALLEST_SHARE = 2**16
 
 
@@ -36,19 +37,31 @@ def stored_runs(connection: Connection, found: Iterable[Run]) -> dict[str, RunRo
     return {row.name: RunRow(*row) for row in connection.execute(query).all()}
 
 
-class BatchReader:
-    def __init__(self, connection: Connection, folder: Path, batch: Batch, most_events: int | None) -> None:
-        self._batch = batch
+class Journals:
+    """The runs that one transaction indexes, each with its position."""
+
+    def __init__(self, connection: Connection, folder: Path, node_id: int) -> None:
         # Whatever caused an event before this moment is in the journals already, so one pass over them finds both.
-        self.until = times.now()
-        """Everything before this time is indexed once the batch is stored."""
-        self.runs = found = runs_in(folder)
-        self.rows = stored_runs(connection, found)
-        if new := [run for run in found if run.name not in self.rows]:
+        self.listed_at = times.now()
+        self.runs = runs_in(folder)
+        self.rows = stored_runs(connection, self.runs)
+        if new := [run for run in self.runs if run.name not in self.rows]:
             last = connection.scalar(select(func.max(runs.c.id))) or 0
-            self.rows |= {run.name: RunRow(number, batch.node_id, run.name) for number, run in enumerate(new, last + 1)}
+            self.rows |= {run.name: RunRow(number, node_id, run.name) for number, run in enumerate(new, last + 1)}
+        self._unfinished = [row for row in self.rows.values() if not row.finished]
+
+    def store_positions(self, connection: Connection) -> None:
+        sql.upsert(connection, runs, list(map(astuple, self._unfinished)))
+
+
+class BatchReader:
+    def __init__(self, journals: Journals, batch: Batch, most_events: int | None) -> None:
+        self._batch = batch
+        self.until = journals.listed_at
+        """Everything before this time is indexed once the batch is stored."""
+        self.runs, self.rows = journals.runs, journals.rows
         self.waiting = False
-        unfinished = [(run, self.rows[run.name]) for run in found if not self.rows[run.name].finished]
+        unfinished = [(run, self.rows[run.name]) for run in self.runs if not self.rows[run.name].finished]
         share = BATCH_BYTES // max(1, sum(not is_done(run, row) for run, row in unfinished))
         share = SMALLEST_SHARE if most_events else max(share, SMALLEST_SHARE)
         self.sources = [RunReader(run, row, run.read((row.segment, row.position), share)) for run, row in unfinished]

@@ -7,24 +7,21 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from msgspec.structs import astuple
 from sqlalchemy import Connection
 
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings, state
 from mcp_audit.base.tasks import wait
-from mcp_audit.protocol.pairing.batch import Batch
+from mcp_audit.protocol.pairing.batch import FULL_AT, Batch
 from mcp_audit.protocol.pairing.pairer import Pairer
 from mcp_audit.protocol.rows import RunRow
 from mcp_audit.record.indexer import prefetch, replicas
 from mcp_audit.record.indexer.attempts import Action, Attempts
 from mcp_audit.record.indexer.backlog import Backlog
-from mcp_audit.record.indexer.batch_reader import BatchReader, stored_runs
+from mcp_audit.record.indexer.batch_reader import BatchReader, Journals, stored_runs
 from mcp_audit.record.indexer.writer import BatchWriter, Stage, stored_ids
-from mcp_audit.record.store import sql
 from mcp_audit.record.store.database import BusyError, Database, RejectedDataError, UnavailableError
-from mcp_audit.record.store.schema import runs
 from mcp_audit.relay.journal import reader
 from mcp_audit.relay.journal.reader import Run
 
@@ -33,6 +30,8 @@ log = logging.getLogger("mcp_audit")
 
 TICK = 0.5
 """Seconds between batches. Readers do not wait for the next: they index for themselves."""
+_BATCHES_AT_ONCE = 10
+"""A batch is small, to stay in the processor's cache. Several share the cost of a transaction."""
 
 _NOT_THE_EVENTS_FAULT = (AuditError, OSError, asyncio.CancelledError, KeyboardInterrupt, SystemExit, GeneratorExit)
 
@@ -46,9 +45,9 @@ class Indexer:
         self.problem: str | None = None
         """Why the last batch failed, if it did."""
         self.batches = 0
-        """How many this indexer has stored."""
+        """How many transactions this indexer has committed."""
         self.last_busy = -math.inf
-        """When, by `time.monotonic`, more traffic waited than one batch holds."""
+        """When, by `time.monotonic`, more traffic waited than one transaction takes."""
         self._database = database
         self._writer = BatchWriter(stages)
         self._replicas = replicas.Replicas()
@@ -115,7 +114,8 @@ class Indexer:
             self._writer.forget()  # `work` may change rows that the stages hold copies of.
             batch = self._begin(connection)
             result = work(connection, batch)
-            self._writer.store(connection, batch)
+            self._writer.store_rows(connection, batch)
+            self._writer.store_state(connection, batch)
             return result
 
         async with self._lock:
@@ -145,9 +145,9 @@ class Indexer:
         return not overdue and self.backlog.is_indexed(wanted)
 
     async def _index(self) -> BatchReader | None:
-        """Store one batch. None if it failed, and a smaller one is to be tried."""
+        """Run one transaction. None if it failed, and a smaller one is to be tried."""
         try:
-            journals = await self._database.try_write(self._batch)
+            journals = await self._database.try_write(self._transaction)
         except BaseException as error:
             self._writer.forget()
             if isinstance(error, UnavailableError) and not isinstance(error, BusyError):
@@ -168,37 +168,58 @@ class Indexer:
             run.discard(None if row.finished else (row.segment, row.position))
         return journals
 
-    def _batch(self, connection: Connection) -> BatchReader:
-        """Read the journals, fetch what their events need, pair them, and write the rows."""
+    def _transaction(self, connection: Connection) -> BatchReader:
+        """Store a few batches, and then how far they got. Gives the reader of the last."""
         batch, shared = self._begin(connection), self._database.path is None
-        pairing, most_events = self._writer.pairing, self._attempts.batch_size()
+        most_events, first_frame = self._attempts.batch_size(), batch.ids.frame
         settled_until = self._replicas.settled_until(connection, batch.node_id) if shared else None
-        journals = BatchReader(connection, self.folder, batch, most_events)
-        plan = self._attempts.begin(len(journals.events), journals.position)
+        journals = Journals(connection, self.folder, batch.node_id)
+        events = BatchReader(journals, batch, most_events)
+        most_batches = 1 if most_events else _BATCHES_AT_ONCE
+        plan = self._attempts.begin(len(events.events) * most_batches, events.position)
+        for batches_left in reversed(range(most_batches)):
+            self._index_batch(connection, batch, events, plan, settled_until, is_narrowing=bool(most_events))
+            if not (batches_left and events.more) or batch.ids.frame - first_frame >= FULL_AT:
+                break
+            batch = self._writer.begin_next(batch)
+            events = BatchReader(journals, batch, None)
+        self._writer.store_state(connection, batch)
+        journals.store_positions(connection)
+        if shared and self._runs_continuously:
+            # A waiting node adds the margin that the others subtract, so that two never wait for each other.
+            replicas.publish(connection, batch.node_id, events.until + (replicas.SKEW if events.waiting else 0))
+        if plan is not Action.INDEX and batch.set_aside:
+            log.error("An event could not be indexed (%s), and is set aside.", self._attempts.cause)
+        self._attempts.succeeded(events.taken)
+        return events
+
+    def _index_batch(
+        self,
+        connection: Connection,
+        batch: Batch,
+        events: BatchReader,
+        plan: Action,
+        settled_until: int | None,
+        is_narrowing: bool,
+    ) -> None:
+        """Fetch what the events need, pair them, and write the rows."""
+        pairing = self._writer.pairing
         if plan is Action.INDEX:
-            parsed = journals.parse()
+            parsed = events.parse()
             prefetch.fetch_for(connection, pairing, parsed)
-            journals.pair(pairing, parsed, settled_until)
+            events.pair(pairing, parsed, settled_until)
         else:
-            journals.set_aside(pairing, self._attempts.cause, alone=plan is Action.SET_ASIDE_ALONE)
-        journals.advance()
+            events.set_aside(pairing, self._attempts.cause, alone=plan is Action.SET_ASIDE_ALONE)
+        events.advance()
         # While a failure is being narrowed down, only the events themselves may be to blame for the next one.
-        if plan is Action.INDEX and not (most_events and journals.taken):
-            journals.end_runs(pairing)
-            pairing.expire(journals.until if settled_until is None else min(journals.until, settled_until))
+        if plan is Action.INDEX and not (is_narrowing and events.taken):
+            events.end_runs(pairing)
+            pairing.expire(events.until if settled_until is None else min(events.until, settled_until))
         pairing.end()
         if batch.set_aside:
             batch.counts["set_aside", ()] += len(batch.set_aside)
-        self._writer.store(connection, batch)
-        journals.finish()
-        sql.upsert(connection, runs, [astuple(source.row) for source in journals.sources])
-        if shared and self._runs_continuously:
-            # A waiting node adds the margin that the others subtract, so that two never wait for each other.
-            replicas.publish(connection, batch.node_id, journals.until + (replicas.SKEW if journals.waiting else 0))
-        if plan is not Action.INDEX and batch.set_aside:
-            log.error("An event could not be indexed (%s), and is set aside.", self._attempts.cause)
-        self._attempts.succeeded(journals.taken)
-        return journals
+        self._writer.store_rows(connection, batch)
+        events.finish()
 
     def _publish_if_idle(self, connection: Connection) -> None:
         now = times.now()

@@ -52,11 +52,13 @@ class BatchWriter:
         batch = Batch(node_id, stored_ids(connection))
         if batch.ids.generation != self._generation:
             self._load(connection)
-        self._first_new_call = batch.ids.call + 1
-        self.pairing.begin(batch)
-        return batch
+        return self._start(batch)
 
-    def store(self, connection: Connection, batch: Batch) -> None:
+    def begin_next(self, stored: Batch) -> Batch:
+        """A further batch in the same transaction."""
+        return self._start(Batch(stored.node_id, stored.ids))
+
+    def store_rows(self, connection: Connection, batch: Batch) -> None:
         def new_blob_id() -> int:
             batch.ids.blob += 1
             return batch.ids.blob
@@ -71,11 +73,19 @@ class BatchWriter:
         sql.insert(connection, frames, list(map(astuple, batch.frames)))
         sql.upsert(connection, group_sets, list(batch.group_sets.items()), "keep")
         sql.insert(connection, set_aside, [(frame_id,) for frame_id in batch.set_aside])
-        self._store_open_items(connection)
         _note_lateness(batch)
         batch.ids.deadline = self.pairing.next_deadline()
+
+    def store_state(self, connection: Connection, batch: Batch) -> None:
+        """Call it after the transaction's last batch."""
+        self._store_open_items(connection)
         self._generation = batch.ids.generation = batch.ids.generation + 1
         sql.upsert(connection, marks, list(asdict(batch.ids).items()))
+
+    def _start(self, batch: Batch) -> Batch:
+        self._first_new_call = batch.ids.call + 1
+        self.pairing.begin(batch)
+        return batch
 
     def _load(self, connection: Connection) -> None:
         self.forget()

@@ -63,16 +63,25 @@ def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]
     if not rows:
         return
     if is_sqlite(connection):
-        # OR FAIL spares SQLite the means to undo one statement. Any failure undoes the whole transaction anyway.
-        head, values = _insert(connection, table, None).replace("INSERT", "INSERT OR FAIL", 1).split(" VALUES ")
         whole = len(rows) - len(rows) % _ROWS_AT_ONCE
-        if groups := [
-            reduce(iadd, rows[at : at + _ROWS_AT_ONCE], list[Any]()) for at in range(0, whole, _ROWS_AT_ONCE)
-        ]:
-            _for_each(connection, f"{head} VALUES {', '.join([values] * _ROWS_AT_ONCE)}", groups)
-        _for_each(connection, f"{head} VALUES {values}", rows[whole:])
+        if whole:
+            _insert_in_groups(connection, table, rows[:whole])
+        _for_each(connection, _insert(connection, table, None), rows[whole:])
     else:
         await_(_driver(connection).copy_records_to_table(table.name, records=rows, columns=table.columns.keys()))
+
+
+def _insert_in_groups(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Binding values is a third of the work, so columns that are NULL in every row are left out."""
+    names, values = table.columns.keys(), reduce(iadd, rows, list[Any]())
+    for place in reversed(range(len(names))):
+        if values[place] is None and values[place :: len(names)].count(None) == len(rows):
+            del values[place :: len(names)], names[place]
+    columns = ", ".join(map(connection.dialect.identifier_preparer.quote, names))
+    groups, step = ", ".join([f"({', '.join('?' * len(names))})"] * _ROWS_AT_ONCE), len(names) * _ROWS_AT_ONCE
+    # OR FAIL spares SQLite the means to undo one statement. Any failure undoes the whole transaction anyway.
+    statement = f"INSERT OR FAIL INTO {table.name} ({columns}) VALUES {groups}"
+    _for_each(connection, statement, [values[at : at + step] for at in range(0, len(values), step)])
 
 
 def upsert(

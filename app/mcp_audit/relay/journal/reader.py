@@ -20,7 +20,8 @@ START: Position = (0, 0)
 _LARGEST = 2**30
 _PIECE = 2**17
 """Bytes read at once: few enough to stay in the processor's cache while they are checked and decoded."""
-_MOST_EVENTS = 2500
+_MOST_EVENTS = 800
+"""So that the objects of one batch stay in the cache too. With five times as many, each takes a fifth longer."""
 _decode = msgspec.msgpack.Decoder(Event).decode
 
 
