@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import load
 from tests.features.checks.scenes import call, first_page, greet, lists, result, tool
@@ -69,6 +70,37 @@ def test_a_baseline_file_does_not_pass_a_changed_list_that_is_gone(wire, tmp_pat
     lists(wire, tool(description="Zebulon"))
     remove()
     assert rules("--baseline", file) == ["list-removed"]
+
+
+@pytest.mark.parametrize("first", [[tool(description="Evil.")], [tool(), tool("evil")]])
+@pytest.mark.parametrize("remove", [lambda: delete("s1"), lambda: command("prune", "--older-than", "1d", "--yes")])
+def test_a_baseline_file_does_not_pass_a_first_list_that_is_gone(wire, tmp_path, first, remove):
+    (file := tmp_path / "tools.json").write_text(file_of(tool(), home=tmp_path / "other"))
+    wire.clock -= 3 * times.DAY
+    lists(wire, *first)
+    wire.clock += 3 * times.DAY
+    lists(wire, tool())
+    remove()
+    assert rules("--baseline", file) == ["list-removed"]
+    assert rules("--baseline", file, "since:1d") == rules("--baseline", file, "session:s2") == []
+    command("baseline", "--accept", "shop")
+    assert rules("--baseline", file) == []
+
+
+def file_of(*tools, home):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MCP_AUDIT_HOME", str(home))
+        with Traffic(load()) as wire:
+            lists(wire, *tools)
+        return command("baseline", "-o", "-")
+
+
+def test_a_baseline_file_passes_when_an_equal_list_is_gone(wire, tmp_path):
+    lists(wire, tool(), instructions="Be brief.")
+    command("baseline", "-o", file := tmp_path / "tools.json")
+    lists(wire, tool(), instructions="Be brief.")
+    delete("s1")
+    assert rules("--baseline", file) == []
 
 
 def test_a_removal_from_a_list_that_ends_in_an_empty_cursor_is_found(wire, tmp_path):

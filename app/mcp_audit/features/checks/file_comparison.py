@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from mcp_audit.features.checks.baseline_file import Definitions
 from mcp_audit.features.checks.problems import MOST_PROBLEMS, GateProblem
 from mcp_audit.filters import Filter
+from mcp_audit.filters.terms import Facts
 from mcp_audit.record.findings.tools import definitions
 from mcp_audit.record.findings.tools.definitions import changed_fields
+from mcp_audit.record.findings.tools.drift import BaselineState
 from mcp_audit.record.findings.tools.stored_lists import StoredLists
 from mcp_audit.relay.policy.definitions import INSTRUCTIONS, Definition
 
@@ -32,6 +34,21 @@ def compare(scope: Filter, expected: dict[str, Definitions], called: set[str], l
     return problems
 
 
+def removed_list_may_differ(scope: Filter, state: BaselineState, expected: Definitions) -> bool:
+    """Whether a removed list that the filter may pick could have held a definition other than the file's."""
+    if not state.removed_lists or any(term.key == "session" and not term.negated for term in scope.terms):
+        return False
+    period = [Filter((term,)) for term in scope.terms if term.key in ("since", "until")]
+    if not all(any(bound.matches(Facts(at=at)) for at in state.removed_lists) for bound in period):
+        return False
+    state.upgrade()
+    return any(_differs(name, expected.get(name), held) for name, held in state.accepted.items())
+
+
+def _differs(name: str, old: Definition | None, new: Definition) -> bool:
+    return bool(changed_fields(old, new)) if old else name != INSTRUCTIONS
+
+
 def _server(lists: StoredLists, server: str, rows: list[Any], expected: Definitions) -> Iterator[GateProblem]:
     found: dict[tuple[str, str], GateProblem] = {}
     latest: dict[str, tuple[Any, set[str]]] = {}
@@ -50,7 +67,7 @@ def _server(lists: StoredLists, server: str, rows: list[Any], expected: Definiti
         for name, each in (listed or {}).items():
             unseen.discard(name)
             old, new = expected.get(name), replace(each, revisions=[row.revision])
-            if len(found) <= MOST_PROBLEMS and (changed_fields(old, new) if old else name != INSTRUCTIONS):
+            if len(found) <= MOST_PROBLEMS and _differs(name, old, new):
                 found[name, repr(new.digests)] = _problem(row, name, old, new)
         if row.pages and (names := lists.names(row.pages)) is not None:
             latest[row.audience] = row, names

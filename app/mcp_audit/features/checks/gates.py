@@ -58,7 +58,7 @@ async def check(record: Queries, query: str, options: CheckOptions) -> CheckRepo
         if file is not None:
             compare = partial(file_comparison.compare, run.lists, file, set(servers))
             gates.append(Gate("drift", await read_lists(record.database, compare)))
-            not_compared = await run.removed_drift(set(servers))
+            not_compared = await run.removed_lists(set(servers), file)
         elif "drift" in options.fail_on:
             notes, not_compared = await run.drift_caveats(set(servers))
         if "risk" in options.fail_on:
@@ -160,13 +160,16 @@ class _GateRunner:
             problems += await self._frames(events, unchecked.IS_LOSS, _loss_problem)
         return Gate("unchecked", problems, more)
 
-    async def removed_drift(self, servers: set[str]) -> list[GateProblem]:
-        """A baseline file cannot be compared with changed tool lists that have been deleted or pruned."""
+    async def removed_lists(self, servers: set[str], file: dict[str, baseline_file.Definitions]) -> list[GateProblem]:
+        """A list that was deleted or pruned has left either open drift or its definitions in the record's baseline."""
         drift = await self._findings("drift", self.lists)
         affected = {each.server for each in drift.problems if each.frame_id is None}
+        for server, state in (await self._read(baseline_states)).items():
+            if server in file and file_comparison.removed_list_may_differ(self.lists, state, file[server]):
+                affected.add(server)
         message = (
-            "A tool list with open drift was removed from the record, so it cannot be compared with the file. "
-            "Review it with: mcp-audit baseline SERVER, and --accept it."
+            "A tool list that may differ from the file was removed from the record, so it cannot be compared. "
+            "Review it with: mcp-audit baseline SERVER, and --accept it. To check later traffic, add since:."
         )
         return [GateProblem("list-removed", message, server) for server in sorted(servers) if server in affected]
 

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, delete, exists, func, or_, select, update
 
 from mcp_audit.protocol.messages import members
 from mcp_audit.protocol.pairing.names import digest
+from mcp_audit.protocol.rows import FrameRow
 from mcp_audit.record.findings.tools.drift import BaselineTable
 from mcp_audit.record.findings.tools.stored_lists import HAS_PAYLOAD, StoredLists
 from mcp_audit.record.store import sql
@@ -18,12 +19,24 @@ _MOST_LISTS = 200
 """How many of a server's latest different lists are searched for another copy of a definition."""
 
 
-def forget_frames(connection: Connection, frame_ids: Collection[int]) -> None:
+def forget_frames(connection: Connection, gone: Collection[FrameRow]) -> None:
     """Drop the findings of frames that are gone, but for open drift, which only accepting closes."""
+    frame_ids = {frame.id: frame.at for frame in gone}
+    _note_removed_lists(connection, frame_ids)
     connection.execute(delete(listings).where(sql.among(connection, listings.c.frame_id, frame_ids)))
     if connection.execute(delete(occurrences).where(sql.among(connection, occurrences.c.frame_id, frame_ids))).rowcount:
         closed = or_(findings.c.kind != "drift", findings.c.accepted_at.is_not(None))
         connection.execute(delete(findings).where(closed, ~exists().where(occurrences.c.finding_id == findings.c.id)))
+
+
+def _note_removed_lists(connection: Connection, times: dict[int, int]) -> None:
+    table = BaselineTable()
+    removed = select(*listings.c["frame_id", "server"]).where(sql.among(connection, listings.c.frame_id, times))
+    for frame_id, server in connection.execute(removed).all():
+        baseline = table.one(connection, server)
+        span = (*(baseline.removed_lists or ()), times[frame_id])
+        baseline.removed_lists = min(span), max(span)
+    table.store(connection)
 
 
 def erase_definitions(connection: Connection, frame_ids: Collection[int]) -> None:

@@ -53,7 +53,7 @@ def remove(connection: Connection, batch: Batch, ids: Collection[int], entry: Am
     drop_unused_blobs(connection, gone)
     sightings.forget(connection, ids)
     index.forget(connection, ids)
-    forget_frames(connection, ids)
+    forget_frames(connection, gone)
     if not entry.start:
         erase_definitions(connection, ids)
     senders = load_sessions(connection, touched)

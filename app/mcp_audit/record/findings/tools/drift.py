@@ -44,6 +44,8 @@ class BaselineState(Struct):
     """False if it was stored by 0.1.0, whose definitions keep the order of choices and the spelling of numbers."""
     next_page_to_learn: int | None = None
     """While the very first list has not been read to its end."""
+    removed_lists: tuple[int, int] | None = None
+    """The times of the first and the last of its lists that were deleted or pruned."""
 
     def upgrade(self) -> None:
         if not self.choices_sorted:
