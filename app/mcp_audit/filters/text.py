@@ -29,6 +29,13 @@ _NOT_VALUES = {"params": ("_meta", "name", "progressToken"), "result": ("_meta",
 _BASE64 = rb"(?:[A-Za-z0-9+/=]++|\\/|\\u00(?:2[bB]|3[dD]))*+"
 _DATA_URL = re.compile(rb";base64,%b" % _BASE64)
 _MEDIA = re.compile(rb'"(?:data|blob)"\s*:\s*"%b"|%b' % (_BASE64, _DATA_URL.pattern))
+_FIELD_NAME = re.compile(r"[A-Za-z_-]+")
+_KEY = r'"[\w.$-]{1,200}\\*"\s*:'
+_LABELS = (
+    r'"(?:type|role|mimeType)\\*"\s*:\s*\\*"[\w/+.-]{1,100}\\*"'
+    r'|"(?:required|audience)\\*"\s*:\s*\[[\w\s,"\\-]{0,2000}\]'
+)
+"""Members whose values are the vocabulary of MCP or of JSON Schema."""
 ESCAPED_ASCII = r"\\u00[2-7]"
 """JSON may escape any letter. A payload with such an escape may hold the text without holding any of its clues."""
 
@@ -117,6 +124,28 @@ class ValueNeedle(WordNeedle):
 
     def _parts(self, payload: bytes) -> Iterator[bytes]:
         return _values(payload)
+
+
+class MentionNeedle(ValueNeedle):
+    """For a person's name. It passes over the structure of a message, where a name such as `text` means nobody."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        super().__init__(pattern)
+        structure = [_LABELS]
+        if _FIELD_NAME.fullmatch(self.text):  # A key such as an e-mail address does mean the person.
+            structure.append(_KEY)
+        self._structure = re.compile("|".join(structure))
+
+    def in_name(self, name: str) -> bool:
+        return super().in_name(name) and super().in_name(self._structure.sub(" ", name))
+
+    def in_head(self, head: str) -> bool:
+        return super().in_head(re.sub(r"\nmcp-name: .*", "", head))
+
+    def _parts(self, payload: bytes) -> Iterator[bytes]:
+        message = members(payload)
+        has_fields = any(members(message[name]) for name in _NOT_VALUES if name in message)
+        return _values(payload) if has_fields else _searchable(payload)
 
 
 def _values(payload: bytes) -> Iterator[bytes]:

@@ -1,11 +1,15 @@
 """`erase --caller`."""
 
+import json
+
+import pytest
+
 from mcp_audit.base.settings import load
 from mcp_audit.base.users import local_user
 from tests.record.evidence.scenes import files_holding
 from tests.support import cli
 from tests.support.approvals import held_calls
-from tests.support.traffic import Traffic, request
+from tests.support.traffic import Traffic, request, result
 from tests.support.upstream import Proxy, Scripted, call
 
 ZOE = "zoe@example.com"
@@ -64,7 +68,32 @@ def test_erasing_an_approver_keeps_the_calls_that_they_approved(home):
     with Traffic(load()) as traffic, held_calls(load(), abc={"path": "quarterly"}):
         traffic.call("pay", caller=local_user())
         cli.run("approve", "abc")
+    assert "and of 0 calls" in cli.run("erase", "--caller", local_user(), "--dry-run").stdout
     cli.run("erase", "--caller", local_user(), "--yes")
     assert len(cli.read("calls", "quarterly")) == 1
     assert not cli.read("calls", f"word:{local_user()}")
     cli.run("verify")
+
+
+@pytest.mark.parametrize("name", ["text", "tools", "user", "ci"])
+def test_a_name_that_is_also_part_of_the_structure_erases_only_real_mentions(home, name):
+    blocks = [
+        {"type": "text", "text": json.dumps({name: 1}), "annotations": {"audience": ["user"]}},
+        {"type": "image", "mimeType": "text/plain", "data": f"AAAA/{name}/AAAA"},
+    ]
+    with Traffic(load()) as traffic:
+        traffic.call("pay", {"note": f"I am {name}"}, caller=name)
+        traffic.http(request("tools/call", name=name, arguments={name: "quarterly"})).reply(result(1, content=blocks))
+        traffic.call("mail", {"to": name, "note": "birthday"})
+        traffic.call("mail", {"note": json.dumps({"cc": [name], "about": "birthday"})})
+    assert "their 1 call and of 2 calls" in cli.run("erase", "--caller", name, "--dry-run").stdout
+    assert "Kept 1 call in which" in cli.run("erase", "--caller", name, "--yes").stdout
+    assert [len(cli.read("calls", text)) for text in ("quarterly", "birthday")] == [1, 0]
+
+
+def test_an_address_is_a_mention_even_as_a_key(home):
+    with Traffic(load()) as traffic:
+        traffic.call("pay", caller=ZOE)
+        traffic.call("rate", {"scores": {ZOE: 3}})
+    cli.run("erase", "--caller", ZOE, "--yes")
+    assert not files_holding(home, ZOE.encode())

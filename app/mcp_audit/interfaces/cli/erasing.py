@@ -68,6 +68,7 @@ def erase(settings: Settings, query: str, caller: str | None, reason: str | None
 
 async def _erase_person(record: OpenRecord, name: str, reason: str | None, dry_run: bool, yes: bool) -> None:
     from mcp_audit.record.retention.person import PersonErasure
+    from mcp_audit.record.retention.removal import counted
 
     job = await PersonErasure.of(record, name, reason)
     if _confirmed("erase", str(await job.count()), dry_run, yes):
@@ -75,6 +76,9 @@ async def _erase_person(record: OpenRecord, name: str, reason: str | None, dry_r
         click.echo(f"Erased {erased}. The record now calls them {erased.pseudonym}.")
         if erased.own.pending:
             click.echo(f"Some calls are still pending. Afterwards, run: mcp-audit erase caller:{erased.pseudonym}")
+        if erased.as_structure:
+            kept = f"Kept {counted(erased.as_structure, 'call')} in which the name is only a JSON key or type"
+            click.secho(f"{kept}. To see them, run: mcp-audit calls word:NAME", fg="yellow")
         _print_kept(erased.kept_in, "the name")
         _print_other_copies(record.settings, shared_database=record.database.path is None)
 

@@ -158,23 +158,23 @@ class Erasure:
         self._newest = self._newest or await database.read(
             lambda c: (entries.mark(c, "call"), entries.mark(c, "frame"))
         )
-        without_call: Condition = HAS_TEXT & (frames.c.id + 0 <= self._newest[1])
+        stored, taken_whole = frames.c.id + 0 <= self._newest[1], set[int]()
+        single: Condition = HAS_TEXT & stored
         if not self._filter.keys & {"kind", "dir"}:
-            without_call &= calls.c.id.is_(None)
+            single &= calls.c.id.is_(None) | (frames.c.kind == "event") if self._texts else calls.c.id.is_(None)
             whole = await Selection.of_calls(database, self._filter, calls.c.id + 0 <= self._newest[0])
             whole.is_whole_search = False
             async for owners in whole.batches(whole.order, _ids, _STEP):
+                taken_whole.update(owners if self._texts else ())
                 yield frames.c.call_id, owners
-        single = await Selection.of_frames(database, self._filter, without_call)
-        selections = [single]
+        selections = [await Selection.of_frames(database, self._filter, single)]
         if self._texts:
             of_events = replace(self._filter, terms=(*self._filter.terms, *filters.parse("kind:event").terms))
-            logged = IS_ACCESS_ENTRY & (frames.c.id + 0 <= self._newest[1])
-            selections.append(await Selection.of_frames(database, of_events, logged))
+            selections.append(await Selection.of_frames(database, of_events, IS_ACCESS_ENTRY & stored))
         for selection in selections:
             selection.is_whole_search = False
             async for owners in selection.batches(selection.order, _ids, _STEP):
-                yield frames.c.id, owners
+                yield frames.c.id, await database.read(_outside, owners, taken_whole)
 
 
 async def sweep(record: "OpenRecord", cleaner: text_copies.Cleaner, topic: str, entry: Amendment) -> int:
@@ -214,6 +214,11 @@ def _for_erasure(term: Term) -> Term:
 
 def _ids(_connection: Connection, rows: Sequence[Any]) -> tuple[list[int], Key]:
     return [row[-1] for row in rows], tuple(rows[-1])
+
+
+def _outside(connection: Connection, frame_ids: list[int], call_ids: set[int]) -> list[int]:
+    rows = connection.execute(select(*frames.c["id", "call_id"]).where(sql.among(connection, frames.c.id, frame_ids)))
+    return [number for number, call_id in rows if call_id not in call_ids]
 
 
 def _erasable(connection: Connection, column: Any, owners: list[int]) -> Sequence[Any]:

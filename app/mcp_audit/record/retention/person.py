@@ -18,7 +18,7 @@ from mcp_audit.base.users import local_user
 from mcp_audit.filters import Filter
 from mcp_audit.filters.pattern import Pattern
 from mcp_audit.filters.terms import Text
-from mcp_audit.filters.text import WordNeedle
+from mcp_audit.filters.text import MentionNeedle, ValueNeedle, WordNeedle
 from mcp_audit.protocol.events import Opened, Peer
 from mcp_audit.protocol.pairing.batch import Batch
 from mcp_audit.protocol.pairing.names import digest
@@ -48,6 +48,8 @@ class PersonErased(Struct):
     mentions: Erased
     pseudonym: str = ""
     kept_in: list[str] = []
+    as_structure: int = 0
+    """The calls of others that were kept, although a key or a type in them is spelt like the name."""
 
     def __str__(self) -> str:
         made, mentioning = removal.counted(self.calls, "call"), removal.counted(self.mentions.calls, "call")
@@ -61,10 +63,12 @@ class PersonErasure:
         self._needle = WordNeedle(Pattern((name,)))
         if reason and self._needle.in_name(reason):
             raise AuditError("The reason is kept, and it repeats the name. Give a ticket's number instead.")
-        self._own = Erasure(record, "caller:" + ",".join(map(filters.quote, spellings)), reason=reason)
-        self._mentions = Erasure(record, Filter((Text((self._needle,)),)), reason=reason)
-        in_events = Filter((Text((self._needle,)), *filters.parse("kind:event").terms))
-        self._events = Erasure(record, in_events, reason=reason)
+        own = filters.parse("caller:" + ",".join(map(filters.quote, spellings)))
+        mention = Text((MentionNeedle(Pattern((name,))),), key="word")
+        self._own = Erasure(record, own, reason=reason)
+        self._mentions = Erasure(record, Filter((mention,)), reason=reason)
+        self._own_mentions = Erasure(record, Filter((*own.terms, mention)))
+        self._word = Filter((Text((ValueNeedle(Pattern((name,))),), key="word"),))
         self._entry = Amendment(local_user(), reason and record.secret_search.keys.redact(reason), ["caller"])
         self._mark = f"pseudonym {digest(name.casefold())}"
         """Holds the pseudonym while the erasure is under way, so that a second run goes on with the same one."""
@@ -84,16 +88,19 @@ class PersonErasure:
         return cls(record, name, spellings, reason)
 
     async def count(self) -> PersonErased:
-        made = await self._record.database.read(
+        total = PersonErased(await self._calls_made(), await self._own.count(), await self._mentions.count())
+        total.mentions.calls -= (await self._own_mentions.count()).calls
+        return total
+
+    async def _calls_made(self) -> int:
+        return await self._record.database.read(
             lambda connection: count(connection, calls, sql.among(connection, calls.c.caller, self._spellings))
         )
-        return PersonErased(made, await self._own.count(), await self._mentions.count())
 
     async def run(self) -> PersonErased:
-        record, total = self._record, await self.count()
-        total.own = await self._own.run(scrubs=False)
-        await self._events.run(scrubs=False)  # First, or an approval would take another person's whole call with it.
-        total.mentions = await self._mentions.run(scrubs=False)
+        record, made = self._record, await self._calls_made()
+        total = PersonErased(made, await self._own.run(scrubs=False), await self._mentions.run(scrubs=False))
+        total.as_structure = await record.count_calls(self._word)
         total.pseudonym = pseudonym = await record.database.write(self._pseudonym)
         ids = await record.database.read(self._calls_to_rename)
         for start in range(0, len(ids), _STEP):

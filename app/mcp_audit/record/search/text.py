@@ -68,7 +68,10 @@ class Search:
         if self._owner is calls:
             source = calls.join(frames, frames.c.call_id == calls.c.id)
         rows = select(self._owner.c.id).select_from(source).where(window)
-        hits = self._in_payloads(connection, rows.where(self._not_ruled_out))
+        searched = rows.where(self._not_ruled_out)
+        if self._erasing and self._owner is calls:  # An event, such as an approval, is erased without its call.
+            searched = searched.where(frames.c.kind != "event")
+        hits = self._in_payloads(connection, searched)
         if self._markers:
             hits.update(connection.scalars(rows.where(self._marked(connection))))
         if self._erasing:
