@@ -82,6 +82,7 @@ class Detector:
             (documents.HINT, documents.find),
             (providers.HINT, providers.find),
             (encoded.HINT, encoded.find),
+            (encoded.WRAPPED_HINT, encoded.find_wrapped),
             (pem.HINT, pem.find),
             (syntax.hint, syntax.find),
             (commands.HINT, commands.find),
@@ -92,6 +93,8 @@ class Detector:
         ]
         substitutes = {
             providers.HINT: providers.PREFILTER,
+            encoded.HINT: encoded.PREFILTER,
+            encoded.WRAPPED_HINT: encoded.WRAPPED_PREFILTER,
             commands.HINT: commands.PREFILTER,
             syntax.hint: name_hint_in_parts(names.added),
         }

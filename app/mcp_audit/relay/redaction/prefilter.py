@@ -11,7 +11,7 @@ from typing import Any, Final
 log = logging.getLogger("mcp_audit")
 
 COMPILE_AFTER: Final = 2**18
-"""Compiling takes a quarter of a second, so it waits until this many bytes have come."""
+"""Compiling takes half a second, so it waits until this many bytes have come."""
 _AT_SIGN: Final = ord("@")
 _UNUSUAL: Final = rb"[\x00\x0b]"
 """A NUL may mean UTF-16. A vertical tab is white space to Hyperscan, but not to RE2."""

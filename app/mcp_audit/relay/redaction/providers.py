@@ -104,10 +104,18 @@ PREFILTER: Final = [b"%b(?:%b)" % (WORD_START, shape) for shape in _PREFIXED] + 
 def find(text: bytes) -> Iterator[Span]:
     for found in linear(rb"\b(?:%b)" % _ANY).finditer(text):
         start, end = found.span()
-        head = text[start : min(end, start + 64)]
-        if head.startswith(b"sk-") and head.islower() and not values.is_random(head):  # `sk-toggleable-label-arrow`
-            continue
-        yield span_of(text, start, end, "secret")
+        if not _is_css_class(text[start : min(end, start + 64)]):
+            yield span_of(text, start, end, "secret")
+
+
+def at_start(text: bytes) -> bytes | None:
+    found = linear(rb"\b(?:%b)" % _ANY).match(text)
+    return found[0] if found and not _is_css_class(found[0][:64]) else None
+
+
+def _is_css_class(head: bytes) -> bool:
+    """Such as `sk-toggleable-label-arrow`."""
+    return head.startswith(b"sk-") and head.islower() and not values.is_random(head)
 
 
 @cache
