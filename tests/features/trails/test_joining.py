@@ -88,7 +88,7 @@ async def test_other_calls_are_inferred_from_the_host_or_caller_within_the_span(
         ("ok bad success ok error success", []),
         ("ok bad success success", [2]),
         ("bad error success", [2]),
-        ("bad ok success verified", []),
+        ("bad ok success ok verified", []),
         ("bad verified", [1]),
         ("success bad", [0]),
         ("ok neighbour success", []),
@@ -103,7 +103,8 @@ def test_a_claim_is_held_to_the_call_that_it_speaks_of(story, flagged):
 @pytest.mark.parametrize(
     ("story", "verdicts"),
     [
-        ("ok success verified", "confirmed confirmed"),
+        ("ok success verified", "confirmed not_seen"),
+        ("ok success ok verified", "confirmed confirmed"),
         ("success", "not_seen"),
         ("ok success success success", "confirmed not_seen not_seen"),
         ("cancelled success", "contradicted"),
@@ -115,6 +116,30 @@ def test_a_claim_is_held_to_the_call_that_it_speaks_of(story, flagged):
 def test_each_claim_gets_a_verdict(story, verdicts):
     assert [event.verdict for event in compared(story)] == verdicts.split()
     assert compared("success", calls_deleted=True)[0].verdict == "deleted"
+
+
+@pytest.mark.parametrize(
+    ("names", "call_ids"),
+    [
+        ("mcp__bank__search", [None]),
+        ("mcp__git__search", [None]),
+        ("mcp__docs__search mcp__docs__search", [1, None]),
+        ("GitHub.search mcp__plugin_github_github__search", [2, None]),
+        ("search mcp__github__search search", [1, 2, None]),
+        ("functions.search", [2]),
+    ],
+)
+def test_a_claim_that_names_a_server_is_confirmed_only_by_that_server(names, call_ids):
+    calls = [
+        ObservedCall(number, NOON, "s1", server, "tools/call", "search", "ok", number, "trace", False)
+        for number, server in enumerate(("docs", "server-github"), 1)
+    ]
+    later = NOON + timedelta(seconds=1)
+    events = [
+        TrailEvent("e", later, "EXECUTION", "info", "", {"toolName": name, "status": "ok"}) for name in names.split()
+    ]
+    claims.compare(events, calls)
+    assert [event.call_id for event in events] == call_ids
 
 
 def compared(story, **options):

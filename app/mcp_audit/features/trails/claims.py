@@ -12,6 +12,7 @@ from mcp_audit.protocol.constants import FAILURES
 
 _PREFIX = re.compile(r"__|[./:]")
 _PREFIXES_TRIED = 4
+_NAME_NO_SERVER = frozenset(["mcp", "server", "servers", "tool", "tools", "function", "functions", "default", "api"])
 _STATUSES = {"ok": "success", "succeeded": "success", "completed": "success", "failed": "error", "failure": "error"}
 
 
@@ -25,17 +26,20 @@ def compare(events: list[TrailEvent], calls: list[ObservedCall], calls_deleted: 
     for call in calls:
         if call.tool:
             by_tool[call.tool].append(call)
-    by_tool = {tool: _most_closely_linked(own) for tool, own in by_tool.items()}
-    claims: dict[tuple[str, bool], list[TrailEvent]] = defaultdict(list)
+    claims: dict[tuple[frozenset[str], str], list[TrailEvent]] = defaultdict(list)
     for event in events:
         name = event.metadata.get("toolName")
         if isinstance(name, str) and _status(event) in ("success", "error"):
             event.verdict = "deleted" if calls_deleted else "not_seen"
             if tool := next((each for each in _spellings(name) if each in by_tool), None):
-                claims[tool, event.phase == "VERIFICATION"].append(event)
-    # An agent may report one call when it makes it, and again when it verifies it.
-    for (tool, _), made in claims.items():
-        _match_claims(made, by_tool[tool], calls_deleted)
+                claims[_words(name.removesuffix(tool)), tool].append(event)
+    taken: set[int | None] = set()
+    for server, tool in sorted(claims, key=lambda key: not key[0]):  # Claims that name a server choose first.
+        candidates = _most_closely_linked(_on_server(server, by_tool[tool]))
+        _match_claims(
+            made := claims[server, tool], [call for call in candidates if call.id not in taken], calls_deleted
+        )
+        taken.update(claim.call_id for claim in made)
 
 
 def _status(event: TrailEvent) -> str:
@@ -50,9 +54,23 @@ def _spellings(name: str) -> Iterator[str]:
         name = _PREFIX.split(name, maxsplit=1)[-1]
 
 
+def _words(server: str) -> frozenset[str]:
+    return frozenset(re.findall(r"[^\W_]+", server.casefold())) - _NAME_NO_SERVER
+
+
+def _on_server(named: frozenset[str], calls: list[ObservedCall]) -> list[ObservedCall]:
+    """A host may know a server by a longer or a shorter name than the record does: `github` for `server-github`."""
+    if not named:
+        return calls
+    servers = {server: _words(server) for server in {call.server for call in calls}}
+    same = {server for server, words in servers.items() if words == named}
+    alike = same or {server for server, words in servers.items() if words and (words < named or named < words)}
+    return [call for call in calls if call.server in alike]
+
+
 def _most_closely_linked(calls: list[ObservedCall]) -> list[ObservedCall]:
     """If some calls carry the trail's id, those that are only inferred do not count."""
-    best = min({call.link for call in calls}, key=get_args(Link).index)
+    best = min({call.link for call in calls}, key=get_args(Link).index, default=None)
     return [call for call in calls if call.link == best]
 
 
