@@ -47,7 +47,7 @@ class Indexer:
         self.batches = 0
         """How many transactions this indexer has committed."""
         self.last_busy = -math.inf
-        """When, by `time.monotonic`, more traffic waited than one transaction takes."""
+        """When, by `time.monotonic`, more traffic waited than one batch takes."""
         self._database = database
         self._writer = BatchWriter(stages)
         self._replicas = replicas.Replicas()
@@ -160,8 +160,6 @@ class Indexer:
             raise AuditError(f"Indexing fails with {self._attempts.cause}. Please report that as a bug.") from error
         self._rows, self._deadline = journals.rows, journals.deadline
         self.batches += 1
-        if journals.more:
-            self.last_busy = time.monotonic()
         await self._find_node()
         for run in journals.runs:
             row = journals.rows[run.name]
@@ -179,6 +177,8 @@ class Indexer:
         plan = self._attempts.begin(len(events.events) * most_batches, events.position)
         for batches_left in reversed(range(most_batches)):
             self._index_batch(connection, batch, events, plan, settled_until, is_narrowing=bool(most_events))
+            if events.more:
+                self.last_busy = time.monotonic()
             if not (batches_left and events.more) or batch.ids.frame - first_frame >= FULL_AT:
                 break
             batch = self._writer.begin_next(batch)
