@@ -5,6 +5,7 @@ import io
 import sys
 
 from mcp_audit.base.errors import AuditError
+from mcp_audit.base.tuning import skip_httpx_command_line
 
 
 def main() -> None:
@@ -34,6 +35,7 @@ def _print_any_text() -> None:
 
 def _run(arguments: list[str]) -> None:
     gc.set_threshold(250_000)  # Collecting among the imports would take a fifth of a command's time.
+    skip_httpx_command_line()
     if arguments[:1] == ["--"]:
         if command := arguments[1:]:
             from mcp_audit.interfaces.cli.shim import start

@@ -95,6 +95,16 @@ def keep_in_this_thread() -> None:
     _this_thread.keeps_jobs = True
 
 
+def run_once(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function in a new process that then ends, and wait. Raises OSError if it fails."""
+    with _start() as process:
+        output, _ = process.communicate(pickle.dumps((function, arguments)))
+    if process.returncode:
+        raise ChildProcessError("The helper process failed.")
+    result: T = pickle.loads(output)
+    return result
+
+
 async def run(size: int, function: Callable[..., T], *arguments: Any) -> T:
     """Call a function in a helper process. Smaller jobs go first, and the smallest have a helper of their own."""
     if getattr(_this_thread, "keeps_jobs", False):

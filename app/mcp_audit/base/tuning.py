@@ -1,4 +1,4 @@
-"""Settings of the interpreter and the allocator, for our own long-running processes."""
+"""Settings of the interpreter and the allocator, for our own processes."""
 
 import gc
 import sys
@@ -7,6 +7,11 @@ from contextlib import suppress
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _M_ARENA_MAX = -8
+
+
+def skip_httpx_command_line() -> None:
+    """httpx imports its own command line if Rich is installed, which takes 60 ms and 4 MB."""
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
 def tune_for_throughput(spare_bytes: int = 16 * 2**20) -> None:

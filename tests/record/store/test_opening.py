@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -8,6 +9,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from sqlalchemy import inspect
 
 from mcp_audit.base.net import free_port
 from mcp_audit.protocol import rows
@@ -22,8 +24,28 @@ async def test_the_migrations_make_exactly_the_schema(any_settings):
         context = MigrationContext.configure(connection, opts={"version_table": migrate.VERSION_TABLE})
         return compare_metadata(context, schema.metadata)
 
+    def described(connection):
+        inspector = inspect(connection)
+        parts = inspector.get_columns, inspector.get_pk_constraint, inspector.get_indexes
+        found = {table: str([part(table) for part in parts]) for table in sorted(inspector.get_table_names())}
+        rows = {table: connection.exec_driver_sql(f"SELECT * FROM {table}").all() for table in found}
+        return {table: re.sub("object at \\w+", "", text) for table, text in found.items()}, rows, index_sql(connection)
+
+    def index_sql(connection):
+        if connection.dialect.name == "sqlite":
+            return set(connection.exec_driver_sql("SELECT sql FROM sqlite_master WHERE type = 'index'").scalars())
+        return set(connection.exec_driver_sql("SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'").scalars())
+
+    def migrate_anew(connection):
+        for table in inspect(connection).get_table_names():
+            connection.exec_driver_sql(f"DROP TABLE {table}")
+        migrate.run_migrations(connection)
+
     async with open_store(any_settings) as record:
+        created = await record.database.read(described)
+        await record.database.write(migrate_anew)
         assert await record.database.read(differences) == []
+        assert await record.database.read(described) == created
     assert ScriptDirectory(str(migrate.scripts())).get_current_head() == migrate.HEAD
 
 

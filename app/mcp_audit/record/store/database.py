@@ -31,7 +31,7 @@ _PRAGMAS = (
     "synchronous = FULL",  # Journal segments are deleted after a commit, so it has to outlast a power cut.
     "fullfsync = ON",  # On macOS, a plain fsync leaves the data in the drive's cache.
     "secure_delete = ON",
-    "cache_size = -8000",
+    "cache_size = -4000",
     "wal_autocheckpoint = 2000",
     "journal_size_limit = 33554432",
 )

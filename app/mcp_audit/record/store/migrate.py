@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect, select
+from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, inspect, select
 
 from mcp_audit.record.store.database import BusyError, Database, StoreError, UnavailableError
-from mcp_audit.record.store.schema import marks
+from mcp_audit.record.store.schema import marks, metadata
 
 HEAD = "0009"
 """The newest migration. Knowing it spares each start the import of Alembic."""
@@ -77,8 +77,22 @@ def _switch_to_wal(connection: Connection) -> None:
 
 
 def _upgrade(connection: Connection, database: Database) -> None:
-    if _version(connection, database) == HEAD:
-        return
+    if (version := _version(connection, database)) is None and database.path:
+        _create(connection)
+    elif version != HEAD:
+        run_migrations(connection)
+
+
+def _create(connection: Connection) -> None:
+    """Gives SQLite what the migrations would give, without the time and memory that Alembic takes."""
+    metadata.create_all(connection, checkfirst=False)
+    key = PrimaryKeyConstraint("version_num", name=f"{VERSION_TABLE}_pkc")
+    versions = Table(VERSION_TABLE, MetaData(), Column("version_num", String(32)), key)
+    versions.create(connection, checkfirst=True)
+    connection.execute(versions.insert().values(version_num=HEAD))
+
+
+def run_migrations(connection: Connection) -> None:
     from alembic import command
     from alembic.config import Config
 

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any, Final
 
+from mcp_audit.base import offload
+
 log = logging.getLogger("mcp_audit")
 
 COMPILE_AFTER: Final = 2**18
@@ -56,10 +58,12 @@ class Prefilter:
         user_in_url = [pattern for pattern in self._patterns if b"://" in pattern and pattern.endswith(b"@")]
         others = [pattern for pattern in self._patterns if pattern not in user_in_url]
         try:
-            self._stopped, self._user_in_url = hyperscan.error, _compiled(user_in_url)
-            self._main = _compiled(others)
-        except hyperscan.error:
+            compiled = offload.run_once(_serialised, user_in_url, others)
+        except OSError:
             log.info("Hyperscan refuses a name in redact.keys or a known secret, so the slower scan is used.")
+            return
+        self._stopped = hyperscan.error
+        self._user_in_url, self._main = (_Database(hyperscan.loadb(each, hyperscan.HS_MODE_BLOCK)) for each in compiled)
 
     def _count(self, size: int) -> None:
         if 0 < self._bytes_left <= size:
@@ -67,12 +71,14 @@ class Prefilter:
         self._bytes_left -= size
 
 
-def _compiled(patterns: list[bytes]) -> _Database:
+def _serialised(*groups: list[bytes]) -> list[bytes]:
+    """Runs in a process of its own, since the compiler needs 35 MB that it would never give back."""
     import hyperscan
 
-    database = hyperscan.Database()
-    database.compile(expressions=patterns, flags=hyperscan.HS_FLAG_SINGLEMATCH)
-    return _Database(database)
+    databases = [hyperscan.Database() for _ in groups]
+    for database, patterns in zip(databases, groups, strict=True):
+        database.compile(expressions=patterns, flags=hyperscan.HS_FLAG_SINGLEMATCH)
+    return list(map(hyperscan.dumpb, databases))
 
 
 def _stop(*_match: object) -> bool:
