@@ -24,6 +24,7 @@ def detector():
     made = Detector(Names(["pin"], []), known=KNOWN)
     made.prefilter.compile()
     assert not made.prefilter.may_match(b'{"url":"https://example.com/a","to":"ann@example.com"}')
+    assert not made.prefilter.may_match(rb'{"url":"https:\/\/example.com\/?a=1\u0026b=2"}')
     return made
 
 
@@ -34,7 +35,7 @@ def test_nothing_that_has_a_hint_is_ruled_out(detector):
     for text in chance.choices(texts, k=20_000):
         start, place = chance.randrange(len(text)), chance.randrange(len(text))
         texts += text[start : start + 60], text[:place] + bytes([chance.randrange(256)]) + text[place + 1 :]
-    hinted = [text for text in texts if detector._scan(text)]
+    hinted = [text for text in texts if detector.suspects(text)]
     assert len(hinted) > 10_000
     assert [text for text in hinted if not detector.prefilter.may_match(text)] == []
 
@@ -42,7 +43,7 @@ def test_nothing_that_has_a_hint_is_ruled_out(detector):
 @settings(max_examples=8, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.data())
 def test_text_made_from_each_hint_is_not_ruled_out(detector, data):
-    for hint, _ in detector._rules:
+    for hint, _ in detector._rules[1:]:  # The first only asks for a look behind escapes.
         with warnings.catch_warnings(action="ignore"):
             pattern = re.compile(hint.replace(b"[:alnum:]", b"A-Za-z0-9"))
         if len(hint) < 1000:  # The corpus covers the long ones, from which Hypothesis draws slowly.
@@ -50,7 +51,7 @@ def test_text_made_from_each_hint_is_not_ruled_out(detector, data):
 
 
 def test_it_compiles_once_enough_has_come_and_serves_any_thread():
-    made = prefilter.Prefilter([b"needle", b"://a@"])
+    made = prefilter.Prefilter([b"%", b"needle", b"://a@"])
     assert made.may_match(bytes(prefilter.COMPILE_AFTER))
     for thread in threading.enumerate():
         if thread.name == "prefilter":

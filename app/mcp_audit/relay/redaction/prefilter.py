@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from mcp_audit.base import offload
+from mcp_audit.protocol.jsontext import unescape
 
 log = logging.getLogger("mcp_audit")
 
 COMPILE_AFTER: Final = 2**18
 """Compiling takes half a second, so it waits until this many bytes have come."""
+_QUICK_TO_UNESCAPE: Final = 2**19
 _AT_SIGN: Final = ord("@")
 _UNUSUAL: Final = rb"[\x00\x0b]"
 """A NUL may mean UTF-16. A vertical tab is white space to Hyperscan, but not to RE2."""
@@ -30,23 +32,28 @@ class _Database(threading.local):
 
 class Prefilter:
     def __init__(self, patterns: Sequence[bytes]) -> None:
+        """The first pattern is for JSON escapes that could hide a match of the others."""
         self._patterns = [*patterns, _UNUSUAL]
         self._bytes_left = COMPILE_AFTER
         self._main: _Database | None = None
 
-    def may_match(self, data: bytes) -> bool:
+    def may_match(self, data: bytes, levels: int = 2) -> bool:
+        """It looks behind so many levels of escapes."""
         if self._main is None:
             self._count(len(data))
             return True
+        escapes: list[int] = []
         try:
             scan, scratch = self._main.parts
-            scan(data, _stop, 0, None, scratch)
+            scan(data, _stop_unless_escape, 0, escapes, scratch)
             if _AT_SIGN in data:
                 scan, scratch = self._user_in_url.parts
                 scan(data, _stop, 0, None, scratch)
         except self._stopped:
             return True
-        return False
+        if not escapes:
+            return False
+        return not levels or len(data) > _QUICK_TO_UNESCAPE or self.may_match(unescape(data), levels - 1)
 
     def compile(self) -> None:
         """Hyperscan is not built for every platform. Without it, RE2 reads everything."""
@@ -79,6 +86,11 @@ def _serialised(*groups: list[bytes]) -> list[bytes]:
     for database, patterns in zip(databases, groups, strict=True):
         database.compile(expressions=patterns, flags=hyperscan.HS_FLAG_SINGLEMATCH)
     return list(map(hyperscan.dumpb, databases))
+
+
+def _stop_unless_escape(pattern: int, _start: int, _end: int, _flags: int, escapes: list[int]) -> bool:
+    escapes.append(pattern)
+    return pattern != 0
 
 
 def _stop(*_match: object) -> bool:
