@@ -21,8 +21,9 @@ from mcp_audit.record.store.schema import runs
 from mcp_audit.relay.journal.reader import EventsRead, Run
 from mcp_audit.relay.journal.reader import runs as runs_in
 
-BATCH_BYTES = 4 * 2**20
+BATCH_BYTES = 8 * 2**20
 SMALLEST_SHARE = 2**16
+_FEWEST_EVENTS, _MOST_EVENTS, _EVENTS_PER_SESSION = 800, 4000, 20
 
 
 class RunReader(Struct):
@@ -35,6 +36,11 @@ class RunReader(Struct):
 def stored_runs(connection: Connection, found: Iterable[Run]) -> dict[str, RunRow]:
     query = select(runs).where(sql.among(connection, runs.c.name, [run.name for run in found]))
     return {row.name: RunRow(*row) for row in connection.execute(query).all()}
+
+
+def _events_to_read(previous: Batch | None) -> int:
+    """A small batch stays in the processor's cache. But each batch writes the rows of all its sessions again."""
+    return max(_FEWEST_EVENTS, min(_MOST_EVENTS, _EVENTS_PER_SESSION * len(previous.sessions) if previous else 0))
 
 
 class Journals:
@@ -55,7 +61,7 @@ class Journals:
 
 
 class BatchReader:
-    def __init__(self, journals: Journals, batch: Batch, most_events: int | None) -> None:
+    def __init__(self, journals: Journals, batch: Batch, most_events: int | None, previous: Batch | None) -> None:
         self._batch = batch
         self.until = journals.listed_at
         """Everything before this time is indexed once the batch is stored."""
@@ -64,7 +70,10 @@ class BatchReader:
         unfinished = [(run, self.rows[run.name]) for run in self.runs if not self.rows[run.name].finished]
         share = BATCH_BYTES // max(1, sum(not is_done(run, row) for run, row in unfinished))
         share = SMALLEST_SHARE if most_events else max(share, SMALLEST_SHARE)
-        self.sources = [RunReader(run, row, run.read((row.segment, row.position), share)) for run, row in unfinished]
+        count = _events_to_read(previous)
+        self.sources = [
+            RunReader(run, row, run.read((row.segment, row.position), share, count)) for run, row in unfinished
+        ]
         self._read_at = times.now()
         self.events = list(islice(self._in_order(), most_events or FULL_AT))
         """Each with its time and the index of its source."""

@@ -172,7 +172,7 @@ class Indexer:
         most_events, first_frame = self._attempts.batch_size(), batch.ids.frame
         settled_until = self._replicas.settled_until(connection, batch.node_id) if shared else None
         journals = Journals(connection, self.folder, batch.node_id)
-        events = BatchReader(journals, batch, most_events)
+        events = BatchReader(journals, batch, most_events, None)
         most_batches = 1 if most_events else _BATCHES_AT_ONCE
         plan = self._attempts.begin(len(events.events) * most_batches, events.position)
         for batches_left in reversed(range(most_batches)):
@@ -181,8 +181,8 @@ class Indexer:
                 self.last_busy = time.monotonic()
             if not (batches_left and events.more) or batch.ids.frame - first_frame >= FULL_AT:
                 break
-            batch = self._writer.begin_next(batch)
-            events = BatchReader(journals, batch, None)
+            previous, batch = batch, self._writer.begin_next(batch)
+            events = BatchReader(journals, batch, None, previous)
         self._writer.store_state(connection, batch)
         journals.store_positions(connection)
         if shared and self._runs_continuously:

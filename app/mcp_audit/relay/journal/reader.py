@@ -20,8 +20,6 @@ START: Position = (0, 0)
 _LARGEST = 2**30
 _PIECE = 2**17
 """Bytes read at once: few enough to stay in the processor's cache while they are checked and decoded."""
-_MOST_EVENTS = 800
-"""So that the objects of one batch stay in the cache too. With five times as many, each takes a fifth longer."""
 _decode = msgspec.msgpack.Decoder(Event).decode
 
 
@@ -50,8 +48,8 @@ class Run(msgspec.Struct):
     def is_access_log(self) -> bool:
         return ACCESS_LOG in self.name
 
-    def read(self, position: Position, limit: int) -> EventsRead:
-        """About `limit` bytes of events from `position` on, all of one segment."""
+    def read(self, position: Position, limit: int, most_events: int = 2500) -> EventsRead:
+        """About `limit` bytes or `most_events` events from `position` on, all of one segment."""
         number, offset = position
         later = [found for found in self.segments if found > number]
         if later and (number not in self.segments or offset >= self._path(number).stat().st_size):
@@ -65,7 +63,7 @@ class Run(msgspec.Struct):
             while (
                 not read.exhausted
                 and (not read.events or read.position[1] - offset < limit)
-                and len(read.events) < _MOST_EVENTS
+                and len(read.events) < most_events
             ):
                 needed = _read_on(
                     read, file, max(needed + PREFIX.size, min(limit, _PIECE)), final=bool(later) or not self.alive

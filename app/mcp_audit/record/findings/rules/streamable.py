@@ -13,7 +13,7 @@ NAMED_METHODS = frozenset({"tools/call", "prompts/get", "resources/read"})
 STRICT_VERSION = "2025-06-18"
 """From here on: a version header, no batches, and no use of undeclared capabilities."""
 
-_ACCEPT = re.compile(r"\naccept: (.*)")
+_JUDGED = re.compile(r"\n(?:accept|mcp-protocol-version|mcp-method|mcp-name): .*")
 _TOKEN_IN_URL = re.compile(r"[^\n]*[?&]access_token=")
 _LONGEST_CACHED = 4096
 
@@ -23,8 +23,16 @@ def request_faults(
 ) -> tuple[Fault, ...]:
     """`stated` is the version in `_meta`, and `agreed` that of a Streamable HTTP handshake; empty if in doubt."""
     small = len(head) + len(name or "") + len(stated or "") < _LONGEST_CACHED
-    find = _cached_faults if small else _cached_faults.__wrapped__
-    return find(head, method, name, stated, agreed)
+    if small:
+        return _cached_faults(_judged_lines(head), method, name, stated, agreed)
+    return _cached_faults.__wrapped__(head, method, name, stated, agreed)
+
+
+@lru_cache(256)
+def _judged_lines(head: str) -> str:
+    """The head without the headers that no rule reads, such as a trace's, which differ from call to call."""
+    start, line_break, _ = head.partition("\n")
+    return start + line_break + "".join(_JUDGED.findall(head))
 
 
 @lru_cache(4096)
@@ -49,11 +57,7 @@ def _cached_faults(
 
 
 def _accepts_both(head: str) -> bool:
-    return _lists_both(",".join(_ACCEPT.findall(head)).lower()[:_LONGEST_CACHED])
-
-
-@lru_cache(256)
-def _lists_both(accept: str) -> bool:
+    accept = ",".join(re.findall(r"\naccept: (.*)", head)).lower()
     both = re.search(r"application/(json|\*)", accept) and re.search(r"text/(event-stream|\*)", accept)
     return bool(both) or "*/*" in accept or "[redacted:" in accept
 
