@@ -11,6 +11,8 @@ PUBLICATION: Final = "approvals"
 
 # A relay notes these on a call.
 REQUESTED: Final = "approval/requested"
+PROGRESS: Final = "approval/progress"
+"""Holds a notification that was sent to the waiting client."""
 USED: Final = "approval/used"
 UNUSED: Final = "approval/unused"
 """The call has stopped waiting, and was not sent."""

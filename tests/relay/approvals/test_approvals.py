@@ -78,6 +78,13 @@ def send(proxy, body, *headers, caller="alice", path="/mcp"):
     return proxy.raw(http_request(path, body, f"Authorization: Bearer key-of-{caller}", *headers))
 
 
+def empty_reply(sock):
+    with sock:
+        head = read_until(sock, rb"\r\n\r\n").decode()
+    assert "content-length: 0\r\n" in head
+    return head
+
+
 def reply(sock):
     with sock:
         return read_until(sock, rb'(?s)"(result|error)".*\}\s*\}').decode()
@@ -149,14 +156,16 @@ def test_an_approval_serves_one_identical_retry_of_the_same_caller(proxy, upstre
             assert len(eventually(lambda: sent(upstream))) == 1
 
 
-def test_a_cancelled_call_is_not_sent(proxy, upstream):
-    held = send(proxy, call("delete", 7, path="/cancelled"), "Mcp-Session-Id: one")
+@pytest.mark.parametrize(("accept", "status"), [("application/json", " 202 "), ("text/event-stream", " 200 ")])
+def test_a_cancelled_call_is_neither_sent_nor_answered(proxy, upstream, accept, status):
+    held = send(proxy, call("delete", 7, path=f"/{accept}"), "Mcp-Session-Id: one", f"Accept: {accept}")
     [approval] = listed(proxy)
     cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}}
     with send(proxy, cancel, "Mcp-Session-Id: one") as sock:
         read_until(sock, b" 202 ")
     assert answer(proxy, approval) == 200
-    assert "The client left" in reply(held) and not sent(upstream)
+    assert status in empty_reply(held) and not sent(upstream)
+    assert proxy.api(f"calls/{approval['call_id']}")["status"] == "cancelled"
 
 
 def test_a_call_whose_legacy_stream_ended_is_not_sent(proxy, upstream):
@@ -166,7 +175,7 @@ def test_a_call_whose_legacy_stream_ended_is_not_sent(proxy, upstream):
         [approval] = listed(proxy)
     listed(proxy, waiting=False)
     assert answer(proxy, approval) == 200
-    assert "The client left" in reply(held) and not sent(upstream)
+    assert " 202 " in empty_reply(held) and not sent(upstream)
 
 
 def test_batches_and_calls_past_the_limit_are_refused(proxy, upstream):
@@ -189,6 +198,7 @@ def test_the_reply_follows_progress_on_one_stream(proxy):
     for sock in held.values():
         assert b"text/event-stream" in read_until(sock, b"Waiting for approval. Ask first.")
     for approval in listed(proxy, 3):
+        eventually(lambda call_id=approval["call_id"]: "approval/progress" in events(proxy, call_id))
         answer(proxy, approval)
     assert ["done" in reply(held[form]) for form in ("json", "sse")] == [True, True]
     assert "The server answered with HTTP 500." in reply(held["failure"])
@@ -228,7 +238,7 @@ def test_replicas_share_approvals(tmp_path, upstream, postgres_url):
         with send(other, cancel, "Mcp-Session-Id: two") as sock:
             read_until(sock, b" 202 ")
         assert answer(one, approval) == 200
-        assert "The client left" in reply(held) and not sent(upstream)
+        assert " 202 " in empty_reply(held) and not sent(upstream)
         eventually(lambda: "approval/unused" in events(one, approval["call_id"]))
         retries = [send(each, call("delete", 8)) for each in (one, other)]
         [second] = listed(one)

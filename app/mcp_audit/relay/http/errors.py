@@ -12,6 +12,8 @@ _CODES: Final = {400: INVALID_REQUEST, 413: INVALID_REQUEST}
 class ProxyError(Exception):
     """Ends an exchange with a reply of our own: a JSON-RPC error that gives the reason, unless `body` is set."""
 
+    content_type = b"application/json"
+
     def __init__(self, status: int, reason: str, fields: Fields | None = None, body: bytes | None = None) -> None:
         self.status = status
         self.reason = reason
@@ -27,6 +29,18 @@ class ProxyError(Exception):
     def text(self, request: bytes) -> bytes:
         code = INTERNAL_ERROR if self.status >= 500 else _CODES.get(self.status, DENIED)
         return self.body or refuse(request, code, self.reason).body or refuse(b"", code, self.reason).body
+
+
+class NoAnswer(ProxyError):
+    """Ends the exchange of a cancelled request with an empty event stream, or else with 202."""
+
+    def __init__(self, reason: str, as_stream: bool) -> None:
+        super().__init__(200 if as_stream else 202, reason)
+        if as_stream:
+            self.content_type = b"text/event-stream"
+
+    def text(self, request: bytes) -> bytes:
+        return b""
 
 
 class AccessEnded(ProxyError):

@@ -18,7 +18,7 @@ from mcp_audit.relay.http.bodies import of_refused_request, redact, redact_inlin
 from mcp_audit.relay.http.client import Client
 from mcp_audit.relay.http.config import ProxyConfig
 from mcp_audit.relay.http.early_stream import EarlyStream
-from mcp_audit.relay.http.errors import AccessEnded, ProxyError
+from mcp_audit.relay.http.errors import AccessEnded, NoAnswer, ProxyError
 from mcp_audit.relay.http.request import ClientRequest
 from mcp_audit.relay.http.response import ResponseRelay
 from mcp_audit.relay.http.routes import Area, RouteMatch, with_query
@@ -83,24 +83,28 @@ class Exchange(Struct, eq=False):
     def has_left(self) -> bool:
         return False
 
-    async def notify(self, message: bytes) -> None:
+    def takes_notifications(self) -> bool:
         request = self._request
         if request.legacy:
-            if stream := self._sessions.stream_of(request):
+            return self._sessions.stream_of(request) is not None
+        # The head of the reply to `initialize` may issue a session.
+        return self._accepts_stream() and bool(request.session or b'"initialize"' not in request.summary)
+
+    def _accepts_stream(self) -> bool:
+        return b"text/event-stream" in self._request.named.get(b"accept", b"").lower()
+
+    async def notify(self, message: bytes) -> None:
+        if self._request.legacy:
+            if stream := self._sessions.stream_of(self._request):
                 await stream.insert(message)
-        elif isinstance(self._client, EarlyStream):
-            await self._client.insert(message)
-        elif request.session or b'"initialize"' not in request.summary:  # That reply's head may issue a session.
-            await self._begin_stream(message)
+            return
+        if not isinstance(early := self._client, EarlyStream):
+            self._client = early = EarlyStream(self._client, self._request)
+            early.begin()
+        await early.insert(message)
 
     def current_steps(self) -> Sequence[Step]:
         return self.config.pipeline.steps if self.config.pipeline else ()
-
-    async def _begin_stream(self, message: bytes) -> None:
-        if b"text/event-stream" in self._request.named.get(b"accept", b"").lower():
-            self._client = stream = EarlyStream(self._client, self._request)
-            stream.begin()
-            await stream.insert(message)
 
     async def run(self) -> None:
         request, recorder, sessions = self._request, self._recorder, self._sessions
@@ -163,6 +167,8 @@ class Exchange(Struct, eq=False):
         sent = Request(sender, request.plain, request.summary, channel, self)
         outcome = await pipeline.on_request(sent) if sent.body else None
         if isinstance(outcome, Refusal):
+            if outcome.is_cancelled:
+                raise NoAnswer(outcome.reason, as_stream=self._accepts_stream() and not request.legacy)
             raise ProxyError.of(outcome)
         if outcome:
             channel.replaced("c2s", await redact_one(self._recorder.redactor, outcome.data), outcome.step)
@@ -231,12 +237,12 @@ class Exchange(Struct, eq=False):
         answer.reason = recorder.redactor.text(answer.reason)
         text = answer.text(self._request.summary)
         cors.share(answer, self._request)
-        fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(text)), *answer.fields]
+        fields = [(b"content-type", answer.content_type), (b"content-length", b"%d" % len(text)), *answer.fields]
         if self.channel:
             head = recorder.redactor.head(b"%d" % answer.status, fields)
-            body = recorder.body(text, kind=None if answer.verdict else "http")
+            bodies = [recorder.body(text, kind=None if answer.verdict else "http")] if text else []
             try:
-                self.channel.reply(answer.status, head, [body], end=True, verdict=answer.verdict)
+                self.channel.reply(answer.status, head, bodies, end=True, verdict=answer.verdict)
             except RecordingError:
                 self.channel.close("broken", answer.reason)
         self._client.start(answer.status, fields)

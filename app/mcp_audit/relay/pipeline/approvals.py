@@ -100,16 +100,17 @@ class Approvals(Step):
             if published.indexed_until < needed:
                 self._answers.ask_for_newer()
             elif question.id not in published.calls:
-                return replace(_refuse(request, _LEFT), body=b"")  # A cancelled request takes no answer.
+                return Refusal(200, _LEFT, b"", is_cancelled=True)
             elif answer := published.calls[question.id]:
                 if not answer.granted:
                     return _refuse(request, answer.reason)
                 if is_granted:
                     return None
                 is_granted, needed = True, now  # A cancellation may still be in the journal of another worker.
-            if message.params.meta.progress_token and now - told_at >= _PROGRESS_EVERY:
-                told_at = now
-                await client.notify(_progress(message, question, now - started))
+            if message.params.meta.progress_token and now - told_at >= _PROGRESS_EVERY and client.takes_notifications():
+                told_at, progress = now, _progress(message, question, now - started)
+                request.note(bytes(message.id), approvals.PROGRESS, msgspec.Raw(progress))
+                await client.notify(progress)
             await asyncio.sleep(_POLL_EVERY)
         return _refuse(request, f"Nobody approved this call in time. {question.reason}")
 

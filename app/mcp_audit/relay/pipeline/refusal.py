@@ -28,6 +28,8 @@ class Refusal(msgspec.Struct, frozen=True):
     """The JSON-RPC answer, on one line. Empty if nothing that was refused takes an answer."""
     retry_after: int | None = None
     """Whole seconds."""
+    is_cancelled: bool = False
+    """The client has withdrawn the request, so nothing may answer it."""
 
 
 def refuse(request: bytes, code: int, reason: str, retry_after: int | None = None) -> Refusal:

@@ -40,8 +40,10 @@ class WaitingClient(Protocol):
     def has_left(self) -> bool:
         """Over HTTP, a client that disconnects cancels the step instead."""
 
-    async def notify(self, message: bytes) -> None:
-        """Send the client a notification, if it can take one before its answer."""
+    def takes_notifications(self) -> bool:
+        """Whether it can get one before its answer."""
+
+    async def notify(self, message: bytes) -> None: ...
 
     def current_steps(self) -> Sequence["Step"]:
         """Those in force now, which a reload may have changed."""

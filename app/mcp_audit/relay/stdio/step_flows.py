@@ -130,6 +130,9 @@ class ClientFlow(_StepFlow):
     def has_left(self) -> bool:
         return self._has_left
 
+    def takes_notifications(self) -> bool:
+        return True
+
     async def notify(self, message: bytes) -> None:
         await asyncio.to_thread(self._client.insert_line, message)
 
