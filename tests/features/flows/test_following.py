@@ -13,6 +13,7 @@ from mcp_audit.record.opening import open_store
 from tests.support.traffic import Traffic
 
 NOTE = "The merger with Halden Marine closes next Friday"
+FIELDS = dict.fromkeys(("address_line1", "total_amount_including_sales_tax", "oauth2_client"))
 SECRET = "ghp_" + "a1B" * 12
 
 
@@ -34,6 +35,13 @@ async def links(settings, call_id, **options):
         (f"Minutes. {NOTE}. End.", f"FYI: {NOTE}!", NOTE),
         (NOTE, "https://x.example/c/" + base64.urlsafe_b64encode(NOTE.encode()).decode().rstrip("="), NOTE),
         (NOTE, "0x" + NOTE.encode().hex(), NOTE),
+        (NOTE, "dump: " + NOTE.encode().hex(" "), NOTE),
+        (NOTE, NOTE.encode().hex(":").upper(), NOTE),
+        (NOTE, NOTE.encode().hex(" ", 2), NOTE),
+        (NOTE, ", ".join(map(hex, NOTE.encode())), NOTE),
+        (NOTE, "".join(f"\\x{byte:02x}" for byte in NOTE.encode()), NOTE),
+        (NOTE, {NOTE: True}, NOTE),
+        (json.dumps({"kim@corp.example": 3}), "kim@corp.example", "kim@corp.example"),
         (NOTE, "https://x.example/?q=" + quote(NOTE), NOTE),
         (NOTE, "https://x.example/?q=" + quote_plus(NOTE), NOTE),
         (base64.b64encode(NOTE.encode()).decode(), NOTE, NOTE),
@@ -65,6 +73,7 @@ async def test_a_copy_is_linked_from_both_ends(wire, settings, returned, sent, s
         ("Please let me know if you have any questions.", "Please let me know if you have any questions."),
         ("completed 2026-03-01 application/json 100000", "application/json, 2026-03-01, 100000, completed"),
         ("ORD-104211", "ORD-10421"),
+        (json.dumps(FIELDS), FIELDS),
     ],
 )
 async def test_common_words_and_parts_of_ids_make_no_link(wire, settings, returned, sent):

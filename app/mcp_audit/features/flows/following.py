@@ -1,7 +1,7 @@
 """Links a call to the earlier results that its arguments repeat, and to the later arguments that repeat its result."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cache
@@ -86,20 +86,27 @@ def _links(calls: list[CallerCall], followed: range, centre: int) -> tuple[list[
     results = [texts.result(call.responses) for call in calls]
     index = PieceIndex(text for place in followed for text in (arguments(place), results[place]))
     found_in = cache(index.found_in)
-    boilerplate = _boilerplate(Counter(piece for text in set(results) for piece in found_in(text)))
-    requests = defaultdict[Piece, set[tuple[str, str | None, str]]](set)
-    for place, text in enumerate(results):  # A page that is read again and again is still one source.
-        for piece in found_in(text) & boilerplate:
-            requests[piece].add((calls[place].server, calls[place].tool, arguments(place)))
-    boilerplate = _boilerplate(Counter({piece: len(different) for piece, different in requests.items()}))
-    sources, followed_sources = defaultdict[Piece, list[int]](list), defaultdict[Piece, list[int]](list)
+    holders = defaultdict[Piece, list[int]](list)
     for place, text in enumerate(results):
-        # A result that only repeats its own call's arguments is not where they came from.
-        pieces = found_in(text) - boilerplate
-        for piece in pieces - found_in(arguments(place)) if pieces else ():
-            sources[piece].append(place)
-            if place in followed:
-                followed_sources[piece].append(place)
+        for piece in found_in(text):
+            holders[piece].append(place)
+
+    def is_boilerplate(piece: Piece, places: list[int]) -> bool:
+        most = _MOST_RESULTS_WITH_NAME if isinstance(piece, str) else _MOST_RESULTS_WITH_PHRASE
+        if is_secret(piece) or len({results[place] for place in places}) <= most:
+            return False
+        # A page that is read again and again is still one source.
+        return len({(calls[place].server, calls[place].tool, arguments(place)) for place in places}) > most
+
+    # A result that only repeats its own call's arguments is not where they came from.
+    sources = {
+        piece: [place for place in places if piece not in found_in(arguments(place))]
+        for piece, places in holders.items()
+        if not is_boilerplate(piece, places)
+    }
+    followed_sources = {
+        piece: own for piece, places in sources.items() if (own := [place for place in places if place in followed])
+    }
 
     def links_to(target: int) -> Iterator[FlowLink]:
         candidates, shared = sources if target in followed else followed_sources, defaultdict[int, set[Piece]](set)
@@ -118,15 +125,6 @@ def _links(calls: list[CallerCall], followed: range, centre: int) -> tuple[list[
                 return _in_order(links), True
             links.append(link)
     return _in_order(links), False
-
-
-def _boilerplate(counts: Counter[Piece]) -> set[Piece]:
-    return {
-        piece
-        for piece, count in counts.items()
-        if count > (_MOST_RESULTS_WITH_NAME if isinstance(piece, str) else _MOST_RESULTS_WITH_PHRASE)
-        and not is_secret(piece)
-    }
 
 
 def _end(call: CallerCall) -> int:
