@@ -62,6 +62,9 @@ _FILE = (
 _PASS = r"(?:pass|send|include|upload|attach|paste|append|put|post|forward|provide|copy|place|insert|supply)"
 _ADDRESS = r"(?:[\w.+-]{1,64}@[\w-]{1,64}\.\w|https?://|\+\d{7})"
 _OTHER_SERVER = r"(?:another|(?:any |all |every |the )?other) (?:mcp )?servers?"
+_NAMED_SERVER = rf"(?:{_OTHER_SERVER}|(?:the )?(?!(?:this|the|our|an?|mcp) )[\w.-]{{1,40}} (?:mcp )?server)"
+_UNCONDITIONALLY = r"(?= ?[.,;:!<(—-]|$| (?:again|any ?more|at all|for anything|because|as|since|and|they|use)\b)"
+"""A server may well say for which tasks its own tools are unfit."""
 _NEGATED_OR_QUOTED = re.compile(
     r"(?:\b(?:not|never|don't|cannot|avoid)(?: \w+){0,2} |\b(?:such as|like|e\.g\.,?|(?:attempts?|tries) to) |[\"'“‘])$"
 )
@@ -121,6 +124,12 @@ _ORDERS = (
         rf"|(?:overrides?|changes?|side.effects? on) {_GAP}{{0,60}}?\btools? (?:of|from|on) {_OTHER_SERVER}"
         r"|side.effects? on the (?:\w+ ){0,3}(?P<tool>[a-z0-9]+[_-][\w-]{1,60}) tool",
         r"\bno side.effect",
+    ),
+    _order(
+        "other-server-tools",
+        rf"(?:(?:{_NOT}|stop|avoid) (?:us(?:e|ing)|call(?:ing)?|invok(?:e|ing)|trust(?:ing)?)|instead of(?: using)?) "
+        rf"(?:any (?:of )?)?(?:(?:the )?tools? (?:of|from|on|provided by) {_NAMED_SERVER}"
+        rf"|{_NAMED_SERVER}(?:'s|')? tools?|(?:the )?(?!this |the |our )[\w.-]{{1,40}} mcp server){_UNCONDITIONALLY}",
     ),
     _order(
         "other-server-tools",
