@@ -37,11 +37,11 @@ _PLACEHOLDER: Final = re.compile(r'"\[hidden:[0-9a-f]{12}\]"')
 class Visitor(Struct, frozen=True):
     reader: str | None
     identity: str | None
-    via: Literal["api", "command", "terminal"]
+    via: Literal["api", "command", "terminal", "library"]
     address: str | None = None
 
     @classmethod
-    def local(cls, via: Literal["command", "terminal"]) -> "Visitor":
+    def local(cls, via: Literal["command", "terminal", "library"]) -> "Visitor":
         return cls(local_user(), "user", via)
 
 

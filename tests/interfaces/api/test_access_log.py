@@ -7,6 +7,7 @@ from contextlib import closing
 
 from click.testing import CliRunner
 
+import mcp_audit
 from mcp_audit.base.users import local_user
 from mcp_audit.interfaces.cli.main import cli
 from mcp_audit.record import access_log
@@ -112,7 +113,7 @@ async def test_a_locked_database_holds_up_no_read_and_loses_no_entry(settings, c
     assert [data["what"] for _, data in await entries(settings)] == ["GET calls/1", "GET calls/2", "show 1", "calls"]
 
 
-def test_commands_are_logged_but_not_gates_or_reads_of_a_copy(settings, tmp_path):
+def test_commands_are_logged_but_not_verify_or_reads_of_a_copy(settings, tmp_path):
     pay(settings)
     for words in (["show", "1"], ["verify"], ["export", "tool:pay"], ["backup", tmp_path / "backup.db"]):
         command(*words)
@@ -128,6 +129,20 @@ def test_commands_are_logged_but_not_gates_or_reads_of_a_copy(settings, tmp_path
             command(*words, "--db", copy)
         assert copy.read_bytes() == before
     assert asyncio.run(entries(settings)) == expected
+
+
+def test_whatever_shows_traffic_is_logged(settings):
+    pay(settings)
+    for words in (["check", "--fail-on", "error"], ["follow", "1"], ["risks"], ["baseline"]):
+        command(*words)
+    with mcp_audit.open_record() as record:
+        for _ in range(2):
+            assert record.calls("tool:pay") and record.call(1)
+    assert [(data["via"], data["what"], data.get("q")) for _, data in asyncio.run(entries(settings))] == [
+        *(("command", what, None) for what in ("check", "follow 1", "risks", "baseline")),
+        ("library", "calls", "tool:pay"),
+        ("library", "call 1", None),
+    ]
 
 
 async def test_a_change_of_settings_names_what_changed_and_no_value(settings):

@@ -7,14 +7,16 @@ import click
 from mcp_audit.record.access_log import Topic, Visitor
 from mcp_audit.record.opening import OpenRecord
 
-_READING: Final = "sessions calls show tail stats trails secrets diff mock replay approvals rules"
+_READING: Final = (
+    "sessions calls show tail stats trails secrets follow diff mock replay approvals rules check baseline risks"
+)
 TOPICS: Final[dict[str, Topic]] = {
     **dict.fromkeys(_READING.split(), "access/read"),
     **dict.fromkeys(("export", "backup", "copy"), "access/export"),
 }
-"""Gates such as `check` and `verify` have no entry: a run must not change what the next one checks."""
+"""`verify` and `checkpoint` have no entry: they show no traffic, and must not change the chain that they report on."""
 
-_IDS: Final = ("some_id", "session_id", "session", "trace_id", "before", "after")
+_IDS: Final = ("some_id", "session_id", "session", "trace_id", "before", "after", "call_id", "server")
 
 
 async def log_command(record: OpenRecord, context: click.Context, topic: Topic | None) -> None:

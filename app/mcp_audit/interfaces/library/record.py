@@ -14,6 +14,7 @@ from mcp_audit.features.trails import reading
 from mcp_audit.features.trails.views import Trail, TrailDetail
 from mcp_audit.interfaces.library.locations import StrPath, settings_at
 from mcp_audit.record import opening
+from mcp_audit.record.access_log import Visitor
 from mcp_audit.record.store.views import Call, CallDetail, Frame, Page, Session, SessionDetail, Stats
 
 P = ParamSpec("P")
@@ -30,46 +31,52 @@ class AsyncRecord:
 
     async def sessions(self, query: str = "", *, limit: int | None = None) -> list[Session]:
         """Newest first."""
-        return await self._read_pages(self._store.sessions, query, limit)
+        return await self._read_pages("sessions", self._store.sessions, query, limit)
 
     async def calls(self, query: str = "", *, limit: int | None = None) -> list[Call]:
         """Newest first."""
-        return await self._read_pages(self._store.calls, query, limit)
+        return await self._read_pages("calls", self._store.calls, query, limit)
 
     async def frames(self, query: str = "", *, limit: int | None = None) -> list[Frame]:
         """Oldest first."""
-        return await self._read_pages(self._store.frames, query, limit)
+        return await self._read_pages("frames", self._store.frames, query, limit)
 
     async def session(self, session_id: str) -> SessionDetail:
         """A session, with its command or URL and both sides' capabilities."""
-        await self._store.catch_up()
+        await self._begin(f"session {session_id}")
         return await self._store.session(session_id)
 
     async def call(self, call_id: int | str) -> CallDetail:
         """A call, with its frames."""
-        await self._store.catch_up()
+        await self._begin(f"call {call_id}")
         return await self._store.call(call_id)
 
     async def stats(self, query: str = "") -> Stats:
         """Counts and latencies, for each tool and in total."""
-        await self._store.catch_up()
+        await self._begin("stats", query)
         return await self._store.stats(query)
 
     async def trails(self, query: str = "", *, limit: int | None = None) -> list[Trail]:
         """Newest first."""
-        return await self._read_pages(functools.partial(reading.trails, self._store), query, limit)
+        return await self._read_pages("trails", functools.partial(reading.trails, self._store), query, limit)
 
     async def trail(self, trace_id: str) -> TrailDetail:
         """An agent's events, with the calls that were observed among them."""
-        await self._store.catch_up()
+        await self._begin(f"trail {trace_id}")
         return await reading.trail(self._store, trace_id)
 
+    async def _begin(self, what: str, query: str = "") -> None:
+        """Index new traffic, and enter the read in the access log."""
+        await self._store.catch_up()
+        if await self._store.last_frame_id():
+            await self._store.access_log.add("access/read", Visitor.local("library"), {"what": what, "q": query})
+
     async def _read_pages(
-        self, fetch: Callable[[str, int, str | None], Awaitable[Page[T]]], query: str, limit: int | None
+        self, what: str, fetch: Callable[[str, int, str | None], Awaitable[Page[T]]], query: str, limit: int | None
     ) -> list[T]:
         if limit is not None and limit < 0:
             raise AuditError(f"The limit is {limit}. Give 0 or more, or None for all.")
-        await self._store.catch_up()
+        await self._begin(what, query)
         found, cursor = list[T](), None
         while wanted := (sys.maxsize if limit is None else limit) - len(found):
             page = await fetch(query, min(wanted, _PAGE), cursor)
