@@ -61,9 +61,10 @@ def _empty_note(things: str, query: str) -> str:
 @_list_command(limit_option())
 def sessions(settings: Settings, query: str, limit: int, as_json: bool) -> None:
     """List sessions, newest first."""
+    from mcp_audit.record.search import matches
 
     async def list_sessions(record: OpenRecord) -> None:
-        page = await record.sessions(query, limit or 10**9)
+        page = await matches.in_sessions(record, query, await record.sessions(query, limit or 10**9))
         (print_json if as_json else _print_sessions)(page.items)
         print_list_note(record, "sessions", len(page.items), bool(page.next_cursor), _empty_note("sessions", query))
 
@@ -76,7 +77,7 @@ def _print_sessions(found: list[Session]) -> None:
         (
             (
                 *(each.id, moment(each.started_at), each.server, each.transport, each.protocol_version),
-                *(each.client, each.caller, each.calls, each.errors, _session_notes(each)),
+                *(each.client, each.caller, each.calls, each.errors, _matched_text(each) or _session_notes(each)),
             )
             for each in found
         ),
@@ -119,18 +120,16 @@ def _print_calls(found: list[Call]) -> None:
         (
             (
                 *(call.id, moment(call.started_at), call.session_id, call.server, call.caller),
-                *(call.tool or call.method, call.status, _time(call), _detail(call)),
+                *(call.label, call.status, _time(call), _matched_text(call) or call.error or call.waiting or call.uri),
             )
             for call in found
         ),
     )
 
 
-def _detail(call: Call) -> str | None:
-    if match := getattr(call, "match", None):
-        found = f"{match.before}{match.text}{match.after}"
-        return f"{call.subject}  {found}" if call.method == "prompts/get" else found  # Nothing else names the prompt.
-    return call.error or call.waiting or call.subject
+def _matched_text(row: Session | Call | Frame) -> str | None:
+    match = getattr(row, "match", None)
+    return f"{match.before}{match.text}{match.after}" if match else None
 
 
 def _time(call: Call) -> str:
@@ -226,16 +225,18 @@ def _print_session(session: SessionDetail) -> None:
 @_list_command(limit_option(10, "How many earlier frames to begin with."))
 def tail(settings: Settings, query: str, limit: int, as_json: bool) -> None:
     """Follow frames as they pass, until interrupted."""
+    from mcp_audit.record.search import matches
+    from mcp_audit.record.store.views import Page
 
     async def follow(record: OpenRecord) -> None:
         preview, newest = None if as_json else 2000, await record.last_frame_id()
         show_frames = print_json if as_json else _print_frames
         if limit:
             earlier = await record.frames(query, limit, str(newest + 1), newest_first=True, preview=preview)
-            show_frames(earlier.items[::-1])
+            show_frames((await matches.in_frames(record, query, earlier)).items[::-1])
         async for batch in record.follow(query, after=newest, preview=preview):
             if batch:
-                show_frames(batch)
+                show_frames((await matches.in_frames(record, query, Page(batch, None))).items)
 
     with suppress(KeyboardInterrupt):
         on_record(settings, follow)
@@ -251,7 +252,7 @@ def _print_frames(frames: list[Frame]) -> None:
         ends = frame.kind == "resp" and frame.status and frame.status != "pending"
         outcome = f" {status_text(frame.status)} {text.duration(frame.duration_ms)}" if ends and frame.status else ""
         room = max(0, width - len(start) - len(click.unstyle(outcome)) - 2)
-        gist = printable(frame.gist())
+        gist = printable(_matched_text(frame) or frame.gist())
         shown = gist if len(gist) <= room else gist[: max(0, room - 1)] + "…"
         click.echo(f"{start}{outcome} {click.style(shown, dim=True)}")
 

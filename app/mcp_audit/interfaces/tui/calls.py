@@ -28,7 +28,7 @@ class Calls(TableScreen[Call]):
             Column("SESSION", lambda row: cells.plain(row.session_id, "key")),
             Column("SERVER", lambda row: cells.plain(row.server)),
             Column("CALLER", lambda row: cells.plain(row.caller), drop_order=3),
-            Column("CALL", lambda row: cells.name(row.method, row.tool), 32),
+            Column("CALL", lambda row: cells.name(row.method, row.tool or row.prompt), 32),
             Column("STATUS", cells.status),
             Column("TOOK", lambda row: self.clock.took(row, row.started_at), right=True),
             Column("RESULT", _result_size, right=True, drop_order=4),
@@ -77,4 +77,4 @@ def _detail(call: Call) -> Spans:
         return found
     if call.error:
         return cells.plain(call.error, cells.status_tone(call.status))
-    return cells.plain(cells.WAITING[call.waiting] if call.waiting else call.subject, "muted")
+    return cells.plain(cells.WAITING[call.waiting] if call.waiting else call.uri, "muted")

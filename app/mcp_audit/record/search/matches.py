@@ -6,11 +6,20 @@ from typing import Final
 
 from msgspec.structs import astuple
 
-from mcp_audit.filters.terms import Text
+from mcp_audit.filters.terms import Filter, Text
 from mcp_audit.record.search.secret_values import RecordText
 from mcp_audit.record.store.queries import Queries, Query
 from mcp_audit.record.store.schema import frames
-from mcp_audit.record.store.views import Call, Frame, MatchedCall, MatchedFrame, Page, TextMatch
+from mcp_audit.record.store.views import (
+    Call,
+    Frame,
+    MatchedCall,
+    MatchedFrame,
+    MatchedSession,
+    Page,
+    Session,
+    TextMatch,
+)
 
 _BEFORE: Final = 24
 _AFTER: Final = 60
@@ -40,6 +49,18 @@ async def in_frames(record: Queries, query: Query, page: Page[Frame]) -> Page[Fr
         async for batch in record.all_frames("kind:*", also=frames.c.id.in_(ids)):
             found |= {frame.id: _in_frame(terms, frame) for frame in batch}
     return Page([MatchedFrame(*astuple(frame), found.get(frame.id)) for frame in page.items], page.next_cursor)  # type: ignore[call-arg]
+
+
+async def in_sessions(record: Queries, query: Query, page: Page[Session]) -> Page[Session]:
+    """Likewise, from each session's first frame that holds the filter's first text."""
+    if not (terms := await _terms(record, query)):
+        return page
+    items: list[Session] = []
+    for session in page.items:
+        wanted = Filter((terms[0][0], *record.filter(f"session:{session.id}").terms))
+        first = (await record.frames(wanted, 1)).items
+        items.append(MatchedSession(*astuple(session), _in_frame(terms, first[0]) if first else None))  # type: ignore[call-arg]
+    return Page(items, page.next_cursor)
 
 
 async def _terms(record: Queries, query: Query) -> list[tuple[Text, list[str]]]:

@@ -147,6 +147,19 @@ class Call(Struct, gc=False):
     rule: str | None
     """The rule that decided, if one did."""
 
+    @property
+    def prompt(self) -> str | None:
+        return self.subject if self.method == "prompts/get" else None
+
+    @property
+    def uri(self) -> str | None:
+        return None if self.prompt else self.subject
+
+    @property
+    def label(self) -> str:
+        """What lists call it."""
+        return self.tool or " ".join(filter(None, (self.method, self.prompt)))
+
 
 class TextMatch(Struct):
     """The text that a search found, between what stands before and after it."""
@@ -162,6 +175,10 @@ class MatchedCall(Call):
 
 
 class MatchedFrame(Frame):
+    match: TextMatch | None = None
+
+
+class MatchedSession(Session):
     match: TextMatch | None = None
 
 

@@ -20,7 +20,9 @@ export function time(at) {
   return h(text.includes(" ") ? "time.dated" : "time", { datetime: at, title: at }, text);
 }
 
-export const callName = (call) => clip(call.tool ?? call.method, 200);
+const isPrompt = (call) => call.method === "prompts/get" && call.subject;
+export const callName = (call) => clip(call.tool ?? (isPrompt(call) ? `${call.method} ${call.subject}` : call.method), 200);
+export const resourceUri = (call) => (isPrompt(call) ? null : call.subject);
 
 export const sessionLink = (id, params) => id && h("a", { href: href(`sessions/${id}`, params) }, id);
 

@@ -6,18 +6,31 @@ import { scrollingText } from "./text.js";
 
 const MOST_MATCHES = 10000;
 
-/** The first plain text that a filter looks for, or the empty string. */
+const WORD = /^word:/i;
+// As in filters, scripts without spaces have no word boundaries, and 1042 is not a word of 0.1042 or a-1042.
+const LETTER = "(?![\\u2e80-\\ud7af])[\\p{L}\\p{N}_]";
+
+/** The first text that a filter looks for, with its `word:` if it has one, or the empty string. */
 export function searchedText(terms) {
-  const plain = terms.map((term) => term.replace(/^word:/i, "")).find((term) => !/^(?:-|[a-z][\w.]*:(?!\/\/))/i.test(term));
-  if (!plain) return "";
-  if (plain.startsWith('"')) return plain.slice(1, plain.lastIndexOf('"')).replace(/\\(.)/g, "$1");
-  return plain.split(",")[0].split("*").toSorted((a, b) => b.length - a.length)[0];
+  const term = terms.find((each) => WORD.test(each) || !/^(?:-|[a-z][\w.]*:(?!\/\/))/i.test(each)) ?? "";
+  const [key, plain] = [WORD.test(term) ? "word:" : "", term.replace(WORD, "")];
+  if (plain.startsWith('"')) return key + plain.slice(1, plain.lastIndexOf('"')).replace(/\\(.)/g, "$1");
+  const pieces = plain.split(",")[0].split("*");
+  return pieces.length > 1 ? pieces.toSorted((a, b) => b.length - a.length)[0] : key + pieces[0];
+}
+
+function patternOf(wanted) {
+  const isWord = /^word:./i.test(wanted);
+  const text = isWord ? wanted.replace(WORD, "") : wanted;
+  const bounded = (edge) => isWord && new RegExp(edge, "u").test(text);
+  const before = bounded(`^${LETTER}`) ? `(?<!${LETTER}[.@+\\-]?)` : "";
+  const after = bounded(`${LETTER}$`) ? `(?![.@+\\-]?${LETTER})` : "";
+  return new RegExp(before + text.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&") + after, "giu");
 }
 
 function matches(text, wanted) {
   const found = [];
-  const pattern = new RegExp(wanted.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"), "giu");
-  for (const match of text.matchAll(pattern)) {
+  for (const match of text.matchAll(patternOf(wanted))) {
     if (found.push([match.index, match.index + match[0].length]) > MOST_MATCHES) break;
   }
   return found;

@@ -5,7 +5,7 @@ import { button, fill, h, keyedChildren } from "../dom.js";
 import { clip, clock, count, duration, instant } from "../format.js";
 import { now } from "../live.js";
 import { isSubscription, tone } from "../vocabulary.js";
-import { callName, elapsed, status } from "./cells.js";
+import { callName, elapsed, resourceUri, status } from "./cells.js";
 import { direction, gist } from "./frame.js";
 import { timescale } from "./timescale.js";
 
@@ -85,7 +85,7 @@ function drawRow(row, chosen) {
     ? [
         call.direction === "s2c" && direction(call),
         callName(call),
-        call.subject && h("span.dim", ` ${clip(call.subject, 200)}`),
+        resourceUri(call) && h("span.dim", ` ${clip(call.subject, 200)}`),
       ]
     : frame.method
       ? clip(frame.method, 200)

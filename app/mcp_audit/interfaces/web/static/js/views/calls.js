@@ -5,7 +5,7 @@ import { get } from "../api.js";
 import { h, redraw } from "../dom.js";
 import { bytes, clip, plural } from "../format.js";
 import { live } from "../live.js";
-import { callName, elapsed, filterLink, matchedText, sessionLink, status, time } from "../parts/cells.js";
+import { callName, elapsed, filterLink, matchedText, resourceUri, sessionLink, status, time } from "../parts/cells.js";
 import { exportButton } from "../parts/export.js";
 import { shortcuts } from "../parts/filter.js";
 import { searchedText } from "../parts/find.js";
@@ -16,7 +16,7 @@ import { table } from "../parts/table.js";
 import { both, terms, tone, without } from "../vocabulary.js";
 
 const detail = (call) =>
-  matchedText(call) ?? h(tone(call.status) === "bad" ? "span.error" : "span.dim", clip(call.error ?? call.subject ?? "", 300));
+  matchedText(call) ?? h(tone(call.status) === "bad" ? "span.error" : "span.dim", clip(call.error ?? resourceUri(call) ?? "", 300));
 
 const COLUMNS = [
   { title: "Started", style: "time.medium", cell: (call) => time(call.started_at) },
