@@ -13,14 +13,16 @@ from hypothesis import strategies as st
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import load
+from mcp_audit.protocol import outcome
 from mcp_audit.protocol.events import Body, Closed, Joined, Noted, Opened, Passed, Peer, Replied
 from mcp_audit.protocol.pairing import pairer
+from mcp_audit.protocol.pairing.calls import CallTracker
 from mcp_audit.record.evidence import verification
 from mcp_audit.record.opening import open_store
 from mcp_audit.record.store import health
 from mcp_audit.relay.journal.recorder import Recorder
 from tests.support import cli, record
-from tests.support.traffic import Traffic, request, result
+from tests.support.traffic import Traffic, error, request, result
 
 FAIL_ON_POISON = """
 from mcp_audit.protocol.pairing import pairer
@@ -56,7 +58,7 @@ async def outcomes(settings):
     return [(call.tool, call.status) for call in await record.calls(settings, "-tool:between")]
 
 
-async def test_an_event_that_fails_is_set_aside_shown_and_indexed_later(any_settings, bug, caplog):
+async def test_an_event_that_fails_is_set_aside_shown_and_indexed_later(any_settings, bug, caplog, tmp_path):
     traffic_with_poison(any_settings)
     assert await outcomes(any_settings) == [("before", "ok"), ("bad_answer", "unanswered"), ("after", "ok")]
     assert len(await record.calls(any_settings, "tool:between status:ok")) == 30
@@ -67,13 +69,45 @@ async def test_an_event_that_fails_is_set_aside_shown_and_indexed_later(any_sett
     assert "could not be indexed" in cli.run("check", "--fail-on", "drift", code=1).stdout
 
     bug.undo()
+    cli.run("checkpoint", "-o", tmp_path / "checkpoint")
     assert cli.run("reindex").stdout == "Indexed 3 events.\n"
-    assert ("bad_request", "ok") in await outcomes(any_settings)
+    assert {("bad_request", "ok"), ("bad_answer", "ok")} < set(await outcomes(any_settings))
+    assert {each["errors"] for each in cli.read("stats") + cli.read("sessions")} == {0}
+    cli.run("verify", "--checkpoint", tmp_path / "checkpoint")
     [answered] = await record.calls(any_settings, "tool:bad_answer")
     assert answered.frames[-1].data["result"]["content"][0]["text"] == "poison"
     assert [frame.kind for frame in await record.frames(any_settings, "zoe@example.com")] == ["req"]
     assert cli.run("verify").stderr == ""
     assert "apart from its exchange" in cli.run("check", "tool:bad_answer", "--fail-on", "protocol", code=1).stdout
+
+
+async def test_a_late_answer_on_stdio_gives_its_call_its_outcome(settings, bug):
+    with Traffic(settings) as wire:
+        pipe = wire.stdio().from_client(request("tools/call", name="pay"))
+        pipe.from_server(result(isError=True, content=[{"type": "text", "text": "poison"}])).close()
+    assert await outcomes(settings) == [("pay", "unanswered")]
+    bug.undo()
+    cli.run("reindex")
+    [call] = await record.calls(settings)
+    assert (call.status, call.error, call.frames[-1].kind) == ("tool_error", "poison", "resp")
+    cli.run("verify")
+
+
+async def test_probes_that_an_older_version_stored_as_errors_are_corrected(any_settings, monkeypatch, tmp_path):
+    with monkeypatch.context() as as_released, Traffic(any_settings) as wire:
+        as_released.setattr(outcome, "of_probe", lambda result, _: result)
+        as_released.setattr(CallTracker, "_end_ignored_probes", lambda *_: None)
+        for code in (-32601, -32603):
+            wire.http(request("server/discover")).reply(error(code=code))
+        pipe = wire.stdio().from_client(request("server/discover"), request("initialize", 2))
+        pipe.from_server(result(2)).close()
+        assert len(await record.calls(any_settings, "status:error")) == 3
+    cli.run("checkpoint", "-o", tmp_path / "checkpoint")
+    assert "Corrected 2 probes" in cli.run("reindex").stdout
+    statuses = [call.status for call in await record.calls(any_settings)]
+    assert statuses == ["unsupported", "rpc_error", "unsupported", "ok"]
+    assert [sum(each["errors"] for each in cli.read(name)) for name in ("stats", "sessions")] == [1, 1]
+    cli.run("verify", "--checkpoint", tmp_path / "checkpoint")
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,19 @@
 """`erase --caller`."""
 
 import json
+import subprocess
 
 import pytest
+from sqlalchemy import select
 
 from mcp_audit.base.settings import load
 from mcp_audit.base.users import local_user
+from mcp_audit.protocol.rows import CallRow, SessionRow
+from mcp_audit.record.evidence import seal
+from mcp_audit.record.findings.callers import audience_key, caller_key
+from mcp_audit.record.opening import open_store
+from mcp_audit.record.store.schema import calls, sessions
+from tests.features.checks.scenes import tool
 from tests.record.evidence.scenes import files_holding
 from tests.support import cli
 from tests.support.approvals import held_calls
@@ -97,3 +105,30 @@ def test_an_address_is_a_mention_even_as_a_key(home):
         traffic.call("rate", {"scores": {ZOE: 3}})
     cli.run("erase", "--caller", ZOE, "--yes")
     assert not files_holding(home, ZOE.encode())
+
+
+async def test_no_digest_is_left_to_try_a_guessed_name_against(settings, home, tmp_path):
+    def row_digests(connection):
+        rows = [SessionRow(*row) for row in connection.execute(select(sessions))]
+        rows += [CallRow(*row) for row in connection.execute(select(calls).where(calls.c.status == "pending"))]
+        return set(map(seal.row_digest, rows))
+
+    def held():
+        stored = subprocess.check_output(["cat", *home.glob("audit.db*")])  # Closing a file here would drop its locks.
+        return {each for each in digests if each in stored}
+
+    digests = {caller_key(ZOE).encode(), audience_key("shop", ZOE, None).encode()}
+    with Traffic(settings, caller=ZOE) as traffic:
+        traffic.http(request("tools/list"), identity="key").reply(result(tools=[tool()]))
+        slow = traffic.http(request("tools/call", name="slow"), identity="key")
+        for step in (lambda: traffic.http(request("tools/call", name="hang")), lambda: slow.reply(result()), bool):
+            async with open_store(settings) as record:
+                digests |= await record.database.read(row_digests)
+            step()
+        assert held() == digests
+        cli.run("checkpoint", "-o", tmp_path / "checkpoint")
+        cli.run("erase", "--caller", ZOE, "--yes")
+        assert held() == set()
+        cli.run("verify", "--checkpoint", tmp_path / "checkpoint")
+        cli.run("checkpoint", "--session", "s1", "-o", tmp_path / "proof")
+        cli.run("verify", "--proof", tmp_path / "proof")

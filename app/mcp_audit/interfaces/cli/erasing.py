@@ -154,6 +154,8 @@ def reindex(settings: Settings) -> None:
 
     done = on_whole_record(settings, lambda record: reindexing.reindex(record, local_user()))
     click.echo(f"Indexed {counted(done.indexed, 'event')}." if done.indexed or done.failed else "Nothing is set aside.")
+    if done.probes:
+        click.echo(f"Corrected {counted(done.probes, 'probe')} that 0.1.0 had stored as errors.")
     if done.failed:
         click.echo(f"Still set aside: {counted(len(done.failed), 'event')}, from frame {min(done.failed)} on.")
         sys.exit(1)

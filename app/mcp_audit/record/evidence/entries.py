@@ -1,4 +1,4 @@
-"""Entries: the frames that log each erasure, redaction and removal in the record."""
+"""Entries: the frames that log each erasure, redaction, correction and removal in the record."""
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable
@@ -17,8 +17,8 @@ from mcp_audit.record.store import sql
 from mcp_audit.record.store.schema import frames, marks
 
 ERASE, PRUNE, DELETE, ALTERED = "record/erase", "record/prune", "record/delete", "record/altered"
-REDACT = "record/redact"
-TOPICS = ERASE, PRUNE, DELETE, ALTERED, REDACT
+REDACT, CORRECT = "record/redact", "record/correct"
+TOPICS = ERASE, PRUNE, DELETE, ALTERED, REDACT, CORRECT
 SESSION_AMENDED = "session/amended"
 """Seals the row of a session again, after an erasure or a removal has changed it."""
 BOOKKEEPING = (*TOPICS, SESSION_AMENDED)

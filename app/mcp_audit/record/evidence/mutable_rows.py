@@ -28,6 +28,15 @@ def _newest(owner: Condition, flag: int) -> Select[Any]:
     return select(frames.c.id).where(owner, flagged(flag)).order_by(frames.c.id.desc()).limit(1)
 
 
+def outdated(connection: Connection, flag: int, which: Condition) -> list[int]:
+    """The frames that hold the digest of an earlier state of these sessions or, with PENDING, of these calls."""
+    owners, owner = (sessions, frames.c.session_id) if flag == seal.SESSION else (calls, frames.c.call_id)
+    newest = _newest(owner == owners.c.id, flag if flag == seal.SESSION else flag | seal.ENDS).correlate(owners)
+    current = set(connection.scalars(select(newest.scalar_subquery()).select_from(owners).where(which)))
+    sealing = select(frames.c.id).where(owner.in_(select(owners.c.id).where(which)), flagged(flag))
+    return sorted(set(connection.scalars(sealing)) - current)
+
+
 def session_faults(connection: Connection, which: Condition) -> dict[Any, Fault]:
     sealing_frame = _newest(frames.c.session_id == sessions.c.id, seal.SESSION)
     found = _with_sealing_frames(connection, sessions, which, sealing_frame)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete
 
 from mcp_audit.base import times
 from mcp_audit.protocol.pairing.batch import Batch
-from mcp_audit.protocol.rows import FrameRow
+from mcp_audit.protocol.rows import CallRow, FrameRow
 from mcp_audit.record.evidence import entries, links, seal
 from mcp_audit.record.evidence.entries import Amendment
 from mcp_audit.record.evidence.links import Amendments, Rows
@@ -61,8 +61,7 @@ def _reseal(connection: Connection, batch: Batch, before: Rows, after: Rows, ids
                 new.seal = seal.new_seal(new, blob, call)
                 leaf = seal.check(new, blob, call)
                 old_call = before.calls.get(old.call_id)
-                is_renamed = call and old_call and (call.caller, call.rule) != (old_call.caller, old_call.rule)
-                if is_renamed or new.event_id != old.event_id:
+                if _beside_content(new, call) != _beside_content(old, old_call):
                     found.append(Resealed(number, leaf, first_leaf=result.leaves[number]))
                 elif earlier := result.resealed.get(number):
                     found.append(replace(earlier, leaf=leaf))
@@ -71,3 +70,8 @@ def _reseal(connection: Connection, batch: Batch, before: Rows, after: Rows, ids
                     found.append(Resealed(number, leaf, content, old.redacted))
     entries.report_altered(batch, problems)
     return found
+
+
+def _beside_content(frame: FrameRow, call: CallRow | None) -> bytes:
+    """A digest of all that the frame's leaf covers, other than its content and whether that is redacted."""
+    return seal.leaf(replace(frame, redacted=False), seal.marks_of(frame), b"", call)

@@ -82,7 +82,7 @@ class Resealed(Struct, omit_defaults=True):
     redacted: bool = False
     """Its first value of that column, which goes with `content`."""
     first_leaf: bytes = b""
-    """Stands in for both once its event id or its call's names have changed, which the first leaf depends on."""
+    """Stands in for both once anything else has changed that the first leaf depends on, such as its call's row."""
 
     def linked_leaf(self, frame: FrameRow, call: CallRow | None) -> bytes:
         if self.content is None:
@@ -124,9 +124,13 @@ def row_digest(row: SessionRow | CallRow) -> bytes:
 
 def sealed_row_digest(seal: bytes, flag: int) -> bytes:
     """The row digest that a seal holds under SESSION or PENDING."""
-    follows_session_digest = flag == PENDING and seal[0] & SESSION
-    start = 1 + ROW if follows_session_digest else 1
+    start = _row_digest_start(seal, flag)
     return seal[start : start + ROW]
+
+
+def _row_digest_start(seal: bytes, flag: int) -> int:
+    follows_session_digest = flag == PENDING and seal[0] & SESSION
+    return 1 + ROW if follows_session_digest else 1
 
 
 def check(frame: FrameRow, blob: bytes | None, call: CallRow | None) -> bytes:
@@ -165,6 +169,13 @@ def new_seal(frame: FrameRow, blob: bytes | None, call: CallRow | None) -> bytes
         return bytes([marks[0] | ERASED]) + marks[1:] + digest + leaf(frame, marks, digest, call)[:TAG]
     salt = os.urandom(SALT)
     return marks + salt + leaf(frame, marks, content(frame, marks[0], salt, blob, call), call)[:TAG]
+
+
+def without_row_digest(frame: FrameRow, flag: int) -> FrameRow:
+    """The frame with zeros for its digest under SESSION or PENDING. It then needs a new seal."""
+    stored = frame.seal or b""
+    start = _row_digest_start(stored, flag)
+    return replace(frame, seal=stored[:start] + bytes(ROW) + stored[start + ROW :])
 
 
 def marks_of(frame: FrameRow) -> bytes:

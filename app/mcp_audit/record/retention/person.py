@@ -24,9 +24,10 @@ from mcp_audit.protocol.pairing.batch import Batch
 from mcp_audit.protocol.pairing.names import digest
 from mcp_audit.protocol.pairing.state import Channel, Item
 from mcp_audit.protocol.rows import IMPORTED, CallRow
-from mcp_audit.record.evidence import entries, mutable_rows, resealing
+from mcp_audit.record.evidence import entries, mutable_rows, resealing, seal
 from mcp_audit.record.evidence.entries import Amendment
 from mcp_audit.record.evidence.links import Rows
+from mcp_audit.record.findings.callers import rename_caller
 from mcp_audit.record.retention import erasure, removal, text_copies
 from mcp_audit.record.retention.erasure import Erased, Erasure
 from mcp_audit.record.retention.pruning import PAUSE, count
@@ -107,6 +108,12 @@ class PersonErasure:
             await record.indexer.amend(partial(self._rename_calls, ids[start : start + _STEP], pseudonym))
             await asyncio.sleep(PAUSE)
         await record.indexer.amend(partial(self._rename_the_rest, pseudonym))
+        for flag in (seal.SESSION, seal.PENDING):
+            ids = await record.database.read(self._frames_with_old_digests, flag, pseudonym)
+            for start in range(0, len(ids), _STEP):
+                await record.indexer.amend(partial(self._drop_row_digests, ids[start : start + _STEP], flag))
+                await asyncio.sleep(PAUSE)
+        await record.database.write(self._forget_name)
         Claims(record.settings.home / "claims").rename_owner(self._spellings, pseudonym)
         await erasure.scrub(record)
         total.kept_in = await record.database.read(text_copies.names_holding, self._needle.in_name)
@@ -161,11 +168,27 @@ class PersonErasure:
             renamed = replace(session, caller=pseudonym, address=session.address and pseudonym, key=None, cwd=None)
             removal.reseal(batch, renamed, session.last_at)
         self._rename_in_open_items(connection, pseudonym)
-        connection.execute(delete(names).where(names.c.field == "caller", names.c.name.in_(self._spellings)))
+        rename_caller(connection, self._spellings, pseudonym)
         sql.upsert(connection, names, [("caller", pseudonym)], "keep")
-        connection.execute(delete(marks).where(marks.c.name == self._mark))
         for mark in ("last_amendment", "last_erasure"):
             entries.set_mark(connection, mark, entry_frame.id)
+
+    def _frames_with_old_digests(self, connection: Connection, flag: int, pseudonym: str) -> list[int]:
+        """Digests of rows have no salt, so a guessed name could be tried against those from before the renaming."""
+        renamed_calls = or_(calls.c.caller == pseudonym, calls.c.rule.contains(pseudonym))
+        return mutable_rows.outdated(
+            connection, flag, sessions.c.caller == pseudonym if flag == seal.SESSION else renamed_calls
+        )
+
+    def _drop_row_digests(self, ids: list[int], flag: int, connection: Connection, batch: Batch) -> None:
+        before = Rows.load(connection, ids)
+        bare = {number: seal.without_row_digest(frame, flag) for number, frame in before.frames.items()}
+        resealing.store(connection, batch, entries.ERASE, self._entry, before, replace(before, frames=bare), bare)
+
+    def _forget_name(self, connection: Connection) -> None:
+        """It comes last, so that the command still knows the caller after an interruption."""
+        connection.execute(delete(names).where(names.c.field == "caller", names.c.name.in_(self._spellings)))
+        connection.execute(delete(marks).where(marks.c.name == self._mark))
 
     def _rename_in_open_items(self, connection: Connection, pseudonym: str) -> None:
         def renamed(peer: Peer) -> Peer:

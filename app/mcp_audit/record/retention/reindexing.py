@@ -16,9 +16,10 @@ from mcp_audit.protocol.pairing.batch import Batch
 from mcp_audit.protocol.pairing.pairer import Pairer
 from mcp_audit.protocol.pairing.parsing import parse_event
 from mcp_audit.protocol.pairing.state import Channel
-from mcp_audit.protocol.rows import FrameRow
+from mcp_audit.protocol.rows import CallRow, FrameRow
 from mcp_audit.record.evidence.entries import Amendment
 from mcp_audit.record.indexer import prefetch
+from mcp_audit.record.retention import outcomes
 from mcp_audit.record.retention.payload_erasure import erase_payloads
 from mcp_audit.record.store import payloads, sql
 from mcp_audit.record.store.database import RejectedDataError
@@ -28,11 +29,15 @@ from mcp_audit.record.store.schema import frames
 if TYPE_CHECKING:
     from mcp_audit.record.opening import OpenRecord
 
+_STEP = 500
+
 
 class Reindexed(Struct):
     indexed: int = 0
     failed: list[int] = []
     """The frames that are still set aside."""
+    probes: int = 0
+    """Those that were stored as failures, and are now `unsupported`."""
 
 
 async def reindex(record: "OpenRecord", by: str) -> Reindexed:
@@ -40,14 +45,23 @@ async def reindex(record: "OpenRecord", by: str) -> Reindexed:
     result = Reindexed()
     for ids in await record.database.read(_by_exchange):
         try:
-            await record.indexer.amend(partial(_index, record, ids, by))
+            answered = await record.indexer.amend(partial(_index, record, ids, by))
         except Exception as error:
             if isinstance(error, AuditError) and not isinstance(error, RejectedDataError):
                 raise
             result.failed += ids
         else:
             result.indexed += len(ids)
+            await _correct(record, answered, Amendment(by, "Its answer has been indexed."))
+    probes = await record.database.read(outcomes.refused_probes)
+    await _correct(record, probes, Amendment(by, "A refused probe is no error."))
+    result.probes = len(probes)
     return result
+
+
+async def _correct(record: "OpenRecord", corrected: list[CallRow], entry: Amendment) -> None:
+    for start in range(0, len(corrected), _STEP):
+        await record.indexer.amend(partial(outcomes.correct, corrected[start : start + _STEP], entry))
 
 
 def _by_exchange(connection: Connection) -> list[list[int]]:
@@ -59,15 +73,17 @@ def _by_exchange(connection: Connection) -> list[list[int]]:
     return list(exchanges.values())
 
 
-def _index(record: "OpenRecord", ids: list[int], by: str, connection: Connection, batch: Batch) -> None:
+def _index(record: "OpenRecord", ids: list[int], by: str, connection: Connection, batch: Batch) -> list[CallRow]:
+    """Gives the calls whose outcomes are to be corrected."""
     query = select(frames).select_from(SET_ASIDE).where(sql.among(connection, frames.c.id, ids)).order_by(frames.c.id)
     if not (rows := [FrameRow(*row) for row in connection.execute(query)]):
-        return
+        return []
     events = [set_aside.restore(row.head or "", _payload(connection, row)) for row in rows]
     erase_payloads(
         connection, batch, [row.id for row in rows], Amendment(by, "Its event has been indexed."), expiry=True
     )
     _pair(connection, record.indexer.pairing, rows[0], events)
+    return list(outcomes.answered_late(connection, batch))
 
 
 def _pair(connection: Connection, pairing: Pairer, first: FrameRow, events: list[Event]) -> None:

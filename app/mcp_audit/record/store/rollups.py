@@ -104,6 +104,12 @@ def remove(connection: Connection, finished: Collection[CallRow]) -> None:
         _merge(connection, true(), _by_minute(group(finished, clients), -1))
 
 
+def change_outcomes(connection: Connection, before: Collection[CallRow], after: Collection[CallRow]) -> None:
+    remove(connection, before)
+    clients = stored_clients(connection, {call.session_id for call in after})
+    _merge(connection, true(), _by_minute(group(after, clients), 1))
+
+
 def change_clients(connection: Connection, before: Clients, after: Clients) -> None:
     """Move the stored calls of the sessions in `before` to their clients in `after`, or to none."""
     query = select(calls).where(sql.among(connection, calls.c.session_id, before), calls.c.status != "pending")

@@ -5,6 +5,7 @@ from sqlalchemy import Connection
 from mcp_audit.protocol.messages import Message, pick
 from mcp_audit.protocol.pairing.batch import ParsedFrame
 from mcp_audit.protocol.pairing.names import digest, tool_key
+from mcp_audit.record.findings.callers import caller_key
 from mcp_audit.record.findings.finding_writer import FindingWriter
 from mcp_audit.record.findings.rules import across_servers, risky_results
 from mcp_audit.record.findings.rules.across_servers import CallerState
@@ -76,4 +77,4 @@ class RiskDetector:
                 self._report(seen, across_servers.NOTE, message, tool=tool_key(tool))
 
     def _caller(self, seen: ParsedFrame) -> CallerState:
-        return self._callers.one(self._connection, digest({"caller": seen.channel.peer.caller}))
+        return self._callers.one(self._connection, caller_key(seen.channel.peer.caller))

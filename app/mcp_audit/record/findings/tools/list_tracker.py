@@ -6,6 +6,7 @@ from mcp_audit.protocol.messages import NO_ERROR, Message, Result
 from mcp_audit.protocol.pairing.batch import ParsedFrame
 from mcp_audit.protocol.pairing.names import digest
 from mcp_audit.record.findings import limits
+from mcp_audit.record.findings.callers import GATING_CAPABILITIES, audience_key
 from mcp_audit.record.findings.finding_writer import FindingWriter
 from mcp_audit.record.findings.history import History
 from mcp_audit.record.findings.rules import lint
@@ -19,7 +20,6 @@ from mcp_audit.record.findings.tools.output_schemas import OutputSchemas
 from mcp_audit.record.findings.tools.pages import PageCache, ToolPage
 
 _CREDENTIALS = ("key", "jwt", "header", "credential")
-_GATING_CAPABILITIES = ("elicitation", "roots", "sampling")
 """Client capabilities without which a server may hold tools back."""
 _MOST_CHAINS = 16
 
@@ -157,6 +157,6 @@ def _revision(state: SessionState, result: Result) -> str:
 
 def _audience(seen: ParsedFrame, state: SessionState, request: Message | None) -> str:
     stated, peer = request and request.params.meta.client_capabilities, seen.channel.peer
-    declared = keys_among(stated, *_GATING_CAPABILITIES) if stated else state.client_capabilities
-    unlocked = None if declared is None else [name for name in _GATING_CAPABILITIES if name in declared]
-    return digest(seen.session.server, peer.caller if peer.identity in _CREDENTIALS else None, unlocked)
+    declared = keys_among(stated, *GATING_CAPABILITIES) if stated else state.client_capabilities
+    unlocked = None if declared is None else [name for name in GATING_CAPABILITIES if name in declared]
+    return audience_key(seen.session.server, peer.caller if peer.identity in _CREDENTIALS else None, unlocked)
