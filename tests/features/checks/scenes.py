@@ -420,6 +420,26 @@ def a_secret_beside_the_structured_content(wire):
     pipe.from_server(result(structuredContent={}, _meta={"password": "hunter2" * 2}))
 
 
+@scene("output-schema", "output-schema")
+def a_secret_hides_no_other_fault_of_the_structured_content(wire):
+    schema = COUNT | {"properties": COUNT["properties"] | {"password": {"type": "string", "maxLength": 14}}}
+    pipe = listed(greet(wire), tool(outputSchema=schema))
+    for number, fields in enumerate([{"n": 1}, {"n": "1"}, {}], 1):
+        pipe.from_client(call(number))
+        pipe.from_server(result(number, structuredContent={"password": "hunter2" * 2} | fields))
+
+
+@scene("output-schema", "output-schema")
+def bad_output_of_a_task(wire):
+    pipe = listed(greet(wire), tool(outputSchema=COUNT))
+    good = [(method, {"n": 1}) for method in ("tasks/result", "tasks/get")]
+    for number, (method, content) in enumerate([*good, ("tasks/result", {"n": "1"}), ("tasks/get", {})], 1):
+        task, answer = {"taskId": f"t{number}", "status": "working"}, {"content": [], "structuredContent": content}
+        pipe.from_client(call(number)).from_server(traffic.result(number, task=task))
+        fields = answer if method == "tasks/result" else task | {"status": "completed", "result": answer}
+        pipe.from_client(request(method, -number, taskId=task["taskId"])).from_server(traffic.result(-number, **fields))
+
+
 @scene("tool-definition", "tool-added")
 def a_nameless_tool_hides_no_addition(wire):
     lists(wire, {}, tool("a"))

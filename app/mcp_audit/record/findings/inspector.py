@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from mcp_audit.protocol.headers import header
-from mcp_audit.protocol.messages import NO_ERROR, Message, Result
+from mcp_audit.protocol.messages import NO_ERROR, Message, Result, part
 from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.record.findings.finding_writer import FindingWriter
 from mcp_audit.record.findings.history import History
@@ -135,8 +135,15 @@ class FrameInspector:
                 self._conversation.initialized(seen, state, result)
             self._lists.handshake(seen, state, result)
             self._report_all(seen, lint.of_handshake(seen.session.transport, result))
+        elif method in ("tasks/get", "tasks/result") and seen.frame.status == "ok" and state.pages:
+            self._task_result(seen, state, result if method == "tasks/result" else part(result.result, Result))
         if method in risky_results.METHODS:
             self._risks.texts(seen, method, message)
+
+    def _task_result(self, seen: ParsedFrame, state: SessionState, result: Result) -> None:
+        call = self._calls.get(seen.frame.call_id or 0)
+        if call and call.tool and not seen.frame.truncated:
+            self._lists.result(seen, state, call.tool, result)
 
     def _tool_result(self, seen: ParsedFrame, state: SessionState, result: Result) -> None:
         frame = seen.frame

@@ -123,7 +123,7 @@ class ToolListTracker:
                 self._validate(seen, tool, page.outputs[tool], message.result, frame_id)
 
     def _validate(self, seen: ParsedFrame, tool: str, schema: str, result: Result, frame_id: int) -> None:
-        if self._is_redacted(seen, result, frame_id):
+        if self._may_be_hidden(seen, result, frame_id):
             return
         try:
             rule, fault = "output-schema", self._schemas.fault(schema, result.structured_content)
@@ -134,11 +134,11 @@ class ToolListTracker:
         if fault and self._history.run_has_no_gaps(seen):  # Or else a newer list may have been missed.
             self._writer.report(seen, rule, fault, tool=tool, frame_id=frame_id)
 
-    def _is_redacted(self, seen: ParsedFrame, result: Result, frame_id: int) -> bool:
-        """Whether redaction has changed the structured content, or may have removed it."""
-        if frame_id == seen.frame.id and not seen.frame.redacted:
+    def _may_be_hidden(self, seen: ParsedFrame, result: Result, frame_id: int) -> bool:
+        """Whether redaction may have removed the structured content."""
+        if result.structured_content or (frame_id == seen.frame.id and not seen.frame.redacted):
             return False
-        return b"[redacted:" in (bytes(result.structured_content) or self._history.payload(frame_id))
+        return b"[redacted:" in self._history.payload(frame_id)
 
     def _may_hold_nan(self, frame_id: int) -> bool:
         data = self._history.payload(frame_id)

@@ -16,6 +16,8 @@ _PATTERN_BYTES = 2**18
 _MOST_BACKTRACKS = 1000
 _CACHED_BYTES = 48 * 2**20
 _MOST_ERRORS = 50_000
+_MARKER = b"[redacted:"
+_ABOUT_SHAPE = ("type", "required", "additionalProperties", "minItems", "maxItems")
 _decode = msgspec.json.Decoder().decode
 
 
@@ -78,23 +80,30 @@ class _Compiled:
             raise UncheckedError("Its structuredContent is too large for so costly an outputSchema.")
         if self._validator.is_valid(value):
             return None
+        if _MARKER in bytes(content):
+            return self._fault_beside_markers(value, content, steps)
         return f"Its structuredContent breaks the outputSchema{self._place(value, content, steps)}."
+
+    def _fault_beside_markers(self, value: Any, content: Raw, steps: int) -> str | None:
+        """The first error that redaction cannot have caused."""
+        if self._is_costly_to_explain(content, steps):
+            raise UncheckedError("Its structuredContent is too large to tell whether redaction made it invalid.")
+        error = next((each for each in self._validator.iter_errors(value) if not _may_be_from_marker(each)), None)
+        return None if error is None else f"Its structuredContent breaks the outputSchema{_place_of(error)}."
+
+    def _is_costly_to_explain(self, content: Raw, steps: int) -> bool:
+        return max(16 * steps, self._size // 16) * len(content) > 4 * _MOST_ERRORS
 
     def _place(self, value: Any, content: Raw, steps: int) -> str:
         import jsonschema_rs
 
         # To explain a failed anyOf, the validator collects every error of every branch, each with a copy of its value.
-        if self._has_branches and max(16 * steps, self._size // 16) * len(content) > 4 * _MOST_ERRORS:
+        if self._has_branches and self._is_costly_to_explain(content, steps):
             return ""
         try:
             self._validator.validate(value)
         except jsonschema_rs.ValidationError as error:
-            if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.BacktrackLimitExceeded):
-                raise UncheckedError("A pattern in its outputSchema takes too long to match.") from None
-            place = ".".join(map(str, error.schema_path)) or "its root"
-            if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required):
-                place += f" ({error.kind.property})"
-            return f" at {clean(place)}"
+            return _place_of(error)
         return ""
 
     def _fixed_steps(self) -> int | None:
@@ -113,6 +122,27 @@ class _Compiled:
             self._steps_by_depth[depth] = limits.MOST_STEPS  # This stays if counting stops at a limit.
             self._steps_by_depth[depth] = schema_cost.steps_per_value(self._schema, depth)
         return _within_limit(self._steps_by_depth[depth])
+
+
+def _place_of(error: Any) -> str:
+    from jsonschema_rs import ValidationErrorKind
+
+    if isinstance(error.kind, ValidationErrorKind.BacktrackLimitExceeded):
+        raise UncheckedError("A pattern in its outputSchema takes too long to match.") from None
+    place = ".".join(map(str, error.schema_path)) or "its root"
+    if isinstance(error.kind, ValidationErrorKind.Required):
+        place += f" ({error.kind.property})"
+    return f" at {clean(place)}"
+
+
+def _may_be_from_marker(error: Any) -> bool:
+    """Redaction keeps an object's keys and a list's length, so some faults of those are certain."""
+    path, value = error.schema_path, error.instance
+    if "then" in path or "else" in path:
+        return True
+    if isinstance(value, dict | list) and path and path[-1] in _ABOUT_SHAPE:
+        value = list(value) if isinstance(value, dict) else None
+    return _MARKER in msgspec.json.encode(value)
 
 
 def _within_limit(steps: int) -> int:
