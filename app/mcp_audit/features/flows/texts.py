@@ -87,7 +87,8 @@ def _is_data(key: str) -> bool:
 def _joined_hex(data: bytes) -> Iterator[bytes]:
     r"""The digits of hex that is written in groups: `48 65`, `48:65`, `4865 6c6c`, `0x48, 0x65` or `\x48\x65`."""
     data = data.replace(b"0x", b"").replace(b"\\x", b" ").replace(b", ", b" ")
-    for found in _HEX_GROUPS.finditer(data.translate(_HEX_MASK)):
+    mask = data.translate(_HEX_MASK)
+    for found in _HEX_GROUPS.finditer(mask) if b"xx xx xx xx" in mask or b"xxxx xxxx xxxx" in mask else ():
         yield data[found.start() : found.end()].translate(None, _HEX_SEPARATORS)
 
 
