@@ -79,7 +79,7 @@ def _print_report(report: VerificationReport, noun: str) -> None:
             click.echo(f"Accounted for: {counted(report.erased, 'frame')} erased, {report.removed:,} removed.")
         if report.rewritten:
             click.echo(
-                f"Rewritten by erase, redact or reindex after they were first sealed: {counted(report.rewritten, 'frame')}."
+                f"Rewritten by erase, redact or reindex since first sealed: {counted(report.rewritten, 'frame')}."
             )
         if report.checkpoints:
             click.echo(f"The chain passes through {counted(report.checkpoints, 'checkpoint')}.")
