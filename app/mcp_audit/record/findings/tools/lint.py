@@ -1,4 +1,4 @@
-"""Lints one tool's definition. docs/checks.md names the source of each client's limit."""
+"""Lints one tool's definition. docs/findings.md names the source of each client's limit."""
 
 import re
 from collections.abc import Iterator
