@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { dialog } from "./parts/dialog.js";
 
 const HELP = [
-  ["1 … 8", "Go to a view"],
+  ["1 … 9", "Go to a view"],
   ["/", "Filter"],
   ["j k", "Next and previous row"],
   ["g G", "First and last row"],
