@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from fill import fill
+from fill import Maker, fill
 
 from mcp_audit.base.settings import load
 from mcp_audit.record.findings.stage import FindingsStage
@@ -68,7 +68,7 @@ async def share(title: str, play: Callable[[Traffic], None]) -> None:
 
 def gate(calls: int) -> None:
     with tempfile.TemporaryDirectory() as home:
-        asyncio.run(fill(load(home=Path(home)), calls, 1))
+        asyncio.run(fill(load(home=Path(home)), calls, Maker(1, secrets=False)))
         options = ["--max-duration", "1s", "--expect-tool", "get_issue", "--forbid-tool", "drop_*"]
         for query in ([], ["server:github", "since:20d"]):
             command = [sys.executable, "-m", "mcp_audit", "check", "--db", f"{home}/audit.db", *options, *query]

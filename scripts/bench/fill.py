@@ -1,8 +1,9 @@
 """Fill a state folder with a month of varied calls, through the real recorder and indexer.
 
-    python scripts/bench/fill.py FOLDER CALLS [--db URL] [--seed N]
+    python scripts/bench/fill.py FOLDER CALLS [--db URL] [--seed N] [--secrets]
 
 Five servers, 200 tools, 200 callers, sessions of about 50 calls, 4% failures, and results from 100 B to 1 MB.
+With --secrets, each request has its caller's bearer token, and every tenth a password of its own.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import json
 import random
 import sys
 import time
+from hashlib import sha256
 from itertools import accumulate
 from pathlib import Path
 from unittest.mock import patch
@@ -39,7 +41,8 @@ REQUEST_HEADERS = {
 
 
 class Maker:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, secrets: bool) -> None:
+        self.secrets = secrets
         self.chance = chance = random.Random(seed)
         words = ["".join(chance.choices("etaoinshrdlcumwfgypbvk", k=chance.randint(2, 10))) for _ in range(5000)]
         words[40::500] = ["São", "返品", "naïve", "Öl", "счёт", "línea\n", "café", "größe", "東京", "año"]
@@ -60,8 +63,13 @@ class Maker:
         chance = self.chance
         tool = TOOLS[min(int(chance.expovariate(0.1)), len(TOOLS) - 1)]
         arguments = {"customer": f"C-{chance.randrange(10**6):06}", "query": self.text(chance.randint(10, 60))}
+        headers = REQUEST_HEADERS | {"mcp-name": tool}
+        if self.secrets:
+            headers["authorization"] = f"Bearer {sha256(peer['caller'].encode()).hexdigest()}"
+            if number % 10 == 0:
+                arguments["password"] = chance.randbytes(12).hex()
         asked = request("tools/call", number, name=tool, arguments=arguments, _meta=stateless(client))
-        exchange = wire.http(asked, headers=REQUEST_HEADERS | {"mcp-name": tool}, **peer)
+        exchange = wire.http(asked, headers=headers, **peer)
         wire.clock += int(chance.lognormvariate(10 + TOOLS.index(tool) % 4 / 2, 1.2))
         roll = chance.random()
         content = [{"type": "text", "text": self.text(self.result_size())}]
@@ -74,8 +82,8 @@ class Maker:
         exchange.reply(data, headers={"content-type": "application/json", "content-length": str(len(data))})
 
 
-async def fill(settings: Settings, calls: int, seed: int) -> None:
-    maker, start, indexing = Maker(seed), times.now() - 30 * times.DAY, 0.0
+async def fill(settings: Settings, calls: int, maker: Maker) -> None:
+    start, indexing = times.now() - 30 * times.DAY, 0.0
     chance, active = maker.chance, [None] * 8
     with patch(
         "mcp_audit.relay.journal.recorder.time_ns", return_value=start * 1000
@@ -103,5 +111,6 @@ if __name__ == "__main__":
     parser.add_argument("calls", type=int)
     parser.add_argument("--db")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--secrets", action="store_true")
     options = parser.parse_args()
-    asyncio.run(fill(load(home=options.folder, db=options.db), options.calls, options.seed))
+    asyncio.run(fill(load(home=options.folder, db=options.db), options.calls, Maker(options.seed, options.secrets)))
