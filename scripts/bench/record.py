@@ -84,9 +84,7 @@ match = "group:team tool:drop_*"
 [[rules]]
 action = "ask"
 match = "tool:put_* arg.customer:C-1*"
-""" + "".join(
-    f'[readers.{name}]\nkey = "{name * 8}"\nscope = "{scope}"\n' for name, scope in READERS.items()
-)
+""" + "".join(f'[readers.{name}]\nkey = "{name * 8}"\nscope = "{scope}"\n' for name, scope in READERS.items())
 COMMANDS = (
     *("--help", "sessions", "calls", "show 4242", "show s42", "stats", "trails", "checkpoint", "calls absent-text"),
     *("stats --by caller,tool", "secrets", "follow 4242", "risks", "approvals", "check since:1d", "check session:s42"),

@@ -9,6 +9,7 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from os.path import commonprefix
 from typing import Any, Final, TypeGuard
 from urllib.parse import unquote
 
@@ -24,6 +25,9 @@ from mcp_audit.protocol.jsontext import UNREADABLE, loose_key, readable
 
 _NUMBER: Final = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?", re.ASCII)
 _SEPARATOR: Final = re.compile(r"[/\\]")
+_PLAIN_RUN: Final = re.compile(r"[\w@. -]+", re.ASCII)
+_SCALAR_PART: Final = re.compile(r"[-.\deE]*|[nulNUL]+")
+"""May be part of a number or of `null`, which a payload can spell in other ways."""
 _LONGEST_NUMBER: Final = 1000
 _COMPARISONS: Final[dict[str, Callable[[float, float], bool]]] = {
     ">": operator.gt,
@@ -46,6 +50,10 @@ class Test(Struct, frozen=True):
     def loosely(self, value: object) -> bool | None:
         """Whatever the letter case or spelling. None if the value cannot be compared."""
         raise NotImplementedError
+
+    def clue(self) -> str:
+        """Text that a payload holds, in any letter case, if it matches and is ASCII without `\\u` escapes. May be empty."""
+        return ""
 
 
 class TextTest(Test, frozen=True):
@@ -75,6 +83,9 @@ class TextTest(Test, frozen=True):
         # Some servers parse a string that holds JSON.
         return None if value is None or type(value) is bool or text.lstrip().startswith(("[", "{")) else False
 
+    def clue(self) -> str:
+        return _clue(self.pattern)
+
     def _may_lead_elsewhere(self, value: object) -> bool:
         """`*/shared/*` and `https://host/docs/*` name a place, which a value can leave by `..`."""
         names_a_place = len(self.pattern.pieces) > 1 and _SEPARATOR.search(str(self.pattern))
@@ -94,6 +105,24 @@ class PathTest(Test, frozen=True):
         if path is None:
             return True if type(value) is str and self.folded.matches(_folded(value)) else None
         return _path_matches(self.folded, _folded(path))
+
+    def clue(self) -> str:
+        return _clue(self.pattern)
+
+
+class MarkerTest(Test, frozen=True):
+    """Matches any of the markers that may stand for a redacted value."""
+
+    markers: frozenset[str]
+
+    def exactly(self, value: object) -> bool:
+        return type(value) is str and value.strip() in self.markers
+
+    def loosely(self, value: object) -> bool | None:
+        return self.exactly(value)
+
+    def clue(self) -> str:
+        return commonprefix(list(self.markers))
 
 
 class NumberTest(Test, frozen=True):
@@ -184,6 +213,11 @@ def _test(value: Pattern, is_quoted: bool) -> Test:
         literal += "\0"
     pieces = _normalised(literal).split("\0")
     return PathTest(Pattern(tuple(pieces)), Pattern(tuple(map(_folded, pieces))))
+
+
+def _clue(pattern: Pattern) -> str:
+    runs = [run for piece in pattern.pieces for run in _PLAIN_RUN.findall(piece) if not _SCALAR_PART.fullmatch(run)]
+    return max(runs, key=len, default="")
 
 
 def _values_at(value: object, path: tuple[str, ...]) -> Iterator[object]:

@@ -12,10 +12,9 @@ from mcp_audit import filters
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings, state
 from mcp_audit.filters import Filter
-from mcp_audit.filters.arguments import Argument, TextTest
+from mcp_audit.filters.arguments import Argument, MarkerTest
 from mcp_audit.filters.keys import KEYS
 from mcp_audit.filters.parser import split
-from mcp_audit.filters.pattern import Pattern
 from mcp_audit.filters.terms import Term, Text
 from mcp_audit.record.search import sightings
 from mcp_audit.record.search.fingerprints import FingerprintKeys, marker
@@ -79,8 +78,8 @@ class SecretSearch:
 
     def _bind_term(self, term: Term) -> Term:
         if isinstance(term, Argument):
-            markers = [marker(each) for value in term.literals for each in self.keys.candidates(value)]
-            return replace(term, tests=(*term.tests, *(TextTest(Pattern((each,))) for each in markers)))
+            markers = frozenset(marker(each) for value in term.literals for each in self.keys.candidates(value))
+            return replace(term, tests=(*term.tests, MarkerTest(markers))) if markers else term
         return RecordText(term.needles, self, key=term.key, negated=term.negated) if type(term) is Text else term
 
     async def fingerprints(self, values: list[str], with_omitted: bool = True) -> set[str]:

@@ -5,9 +5,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, and_, case, false, func, or_, select, true
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    LargeBinary,
+    Select,
+    and_,
+    case,
+    cast,
+    false,
+    func,
+    or_,
+    select,
+    true,
+)
 from sqlalchemy.util import await_
 
+from mcp_audit.filters.arguments import Argument
 from mcp_audit.filters.terms import Text
 from mcp_audit.filters.text import ESCAPED_ASCII
 from mcp_audit.record.search import index
@@ -156,8 +171,18 @@ class ArgumentSearch(Search):
     def narrow(self, connection: Connection, source: FromClause, window: Condition) -> Condition:
         in_window = select(calls.c.id).select_from(source).where(window).correlate(None)
         requests = select(frames.c.call_id).where(frames.c.call_id.in_(in_window), frames.c.kind == "req")
-        hits = self._in_payloads(connection, requests)
+        hits = self._in_payloads(connection, requests.where(self._may_have_value(connection)))
         return negated_if(self._term.negated, sql.among(connection, calls.c.id, hits))
+
+    def _may_have_value(self, connection: Connection) -> Condition:
+        assert isinstance(self._term, Argument)
+        clues, payload = [test.clue() for test in self._term.tests], frames.c.payload
+        if not all(clues):
+            return true()
+        size = func.length(cast(payload, LargeBinary)) if sql.is_sqlite(connection) else func.octet_length(payload)
+        is_not_ascii = func.length(payload) < size
+        holds_clue = (may_hold(connection, payload, clue) for clue in (*clues, "\\u"))
+        return or_(frames.c.blob_id.is_not(None), is_not_ascii, *holds_clue)
 
 
 def _has_escaped_ascii(connection: Connection) -> Condition:
