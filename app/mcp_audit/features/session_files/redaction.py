@@ -8,6 +8,7 @@ from mcp_audit.protocol.events import Body, Closed, Event, Kinds, Noted, Opened,
 from mcp_audit.protocol.headers import split_head
 from mcp_audit.record.retention.stored_text import StoredTextRedactor
 from mcp_audit.relay.journal.bodies import make_body
+from mcp_audit.relay.redaction.echoes import Echoes
 from mcp_audit.relay.redaction.known import known_secrets
 from mcp_audit.relay.redaction.redactor import Redactor
 
@@ -15,9 +16,7 @@ from mcp_audit.relay.redaction.redactor import Redactor
 def redacted(settings: Settings, captures: list[Capture]) -> list[Capture]:
     known = {secret for each in captures for secret in known_secrets(each.peer.command or (), {}, settings)}
     redactor = _EventRedactor(settings, known)
-    return [
-        replace(each, peer=redactor.peer(each.peer), events=list(map(redactor.event, each.events))) for each in captures
-    ]
+    return [replace(each, peer=redactor.peer(each.peer), events=redactor.events(each.events)) for each in captures]
 
 
 class _EventRedactor:
@@ -29,7 +28,11 @@ class _EventRedactor:
         changed = {name: self._stored.text(text) for name, text in texts.items() if text}
         return replace(peer, command=peer.command and self._stored.command(peer.command), **changed)
 
-    def event(self, event: Event) -> Event:
+    def events(self, events: list[Event]) -> list[Event]:
+        echoes = Echoes()
+        return [echoes.follow(self._event(event), self._live.recent) for event in events]
+
+    def _event(self, event: Event) -> Event:
         """The peer in an event is left for the journal to replace."""
         if isinstance(event, Opened):
             body = event.body and self._body(event.body)

@@ -8,6 +8,7 @@ from mcp_audit.protocol.events import Body
 from mcp_audit.protocol.outline import outline
 from mcp_audit.protocol.payloads import Payload
 from mcp_audit.relay.journal.bodies import is_wide_json, make_body
+from mcp_audit.relay.redaction.echoes import MOST_REMEMBERED, Secret
 from mcp_audit.relay.redaction.redactor import Redactor
 
 Expected = Literal["rpc", "anything", "tokens"]
@@ -45,7 +46,9 @@ async def redact(redactor: Redactor, payloads: list[Payload], expected: Expected
     size = sum(len(data) for data, *_ in payloads)
     if size <= QUICK_TO_REDACT:
         return _redact(redactor, payloads, expected)
-    return await offload.run(size, _redact, redactor, payloads, expected)
+    bodies, secrets = await offload.run(size, _redact_in_helper, redactor, payloads, expected)
+    redactor.remember(secrets)
+    return bodies
 
 
 async def redact_one(redactor: Redactor, message: bytes) -> Body:
@@ -54,6 +57,14 @@ async def redact_one(redactor: Redactor, message: bytes) -> Body:
 
 def _redact(redactor: Redactor, payloads: list[Payload], expected: Expected) -> list[Body]:
     return [make_body(redactor, *(each if expected == "rpc" else classified(each, expected))) for each in payloads]
+
+
+def _redact_in_helper(
+    redactor: Redactor, payloads: list[Payload], expected: Expected
+) -> tuple[list[Body], list[Secret]]:
+    bodies = _redact(redactor, payloads, expected)
+    found = (redactor.recent.get(fingerprint) for body in bodies for fingerprint, _ in body.secrets)
+    return bodies, list(filter(None, found))[-MOST_REMEMBERED:]
 
 
 def of_refused_request(redactor: Redactor, start: bytes, size: int) -> Body:

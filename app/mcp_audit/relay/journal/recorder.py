@@ -31,6 +31,7 @@ from mcp_audit.protocol.events import (
 )
 from mcp_audit.relay.journal.bodies import make_body
 from mcp_audit.relay.journal.writer import Journal, encode, new_launch
+from mcp_audit.relay.redaction.echoes import Echoes
 from mcp_audit.relay.redaction.redactor import Redactor
 
 log = logging.getLogger("mcp_audit")
@@ -61,6 +62,7 @@ class Recorder:
         """May be replaced when settings are reloaded."""
         self._forwards = settings.on_record_failure == "forward"
         self._channels = itertools.count(1)
+        self._echoes_of = lru_cache(4096)(lambda _server, _caller: Echoes())
         self._failing = False
         self._unsent: Sized = ()
         self._deferred: list[bytes] = []
@@ -93,7 +95,10 @@ class Recorder:
         if self._origin:
             peer = msgspec.structs.replace(peer, **self._origin)
         opened = Opened(time_ns() // 1000, next(self._channels), peer, head, body, session, self.redactor.kinds(head))
-        return ChannelWriter(self, opened.channel, None if self.append(opened, 1) else opened)
+        echoes = self._echoes_of(peer.server, peer.caller)
+        if opened.secrets or (body and body.secrets):
+            echoes.follow(opened, self.redactor.recent)
+        return ChannelWriter(self, opened.channel, None if self.append(opened, 1) else opened, echoes)
 
     def note(
         self, topic: str, data: Any, *, peer: Peer | None = None, session: str | None = None, end: bool = False
@@ -175,6 +180,7 @@ class ChannelWriter(msgspec.Struct, gc=False, eq=False):
     _recorder: Recorder
     number: int
     _unwritten: Opened | None
+    _echoes: Echoes
 
     def reply(
         self,
@@ -235,4 +241,6 @@ class ChannelWriter(msgspec.Struct, gc=False, eq=False):
         # A channel that opened during a gap says who it is before anything else.
         if self._unwritten and self._recorder.append(self._unwritten, 0):
             self._unwritten = None
+        if self._echoes or type(event) is Passed:
+            event = self._echoes.follow(event, self._recorder.redactor.recent)
         self._recorder.append(event, len(bodies))

@@ -15,6 +15,7 @@ from mcp_audit.protocol.headers import plain_value
 from mcp_audit.relay.redaction import commands, parts, paths, providers, values
 from mcp_audit.relay.redaction.decoding import COLOURS
 from mcp_audit.relay.redaction.detector import Detector
+from mcp_audit.relay.redaction.echoes import Secret
 from mcp_audit.relay.redaction.names import Names
 from mcp_audit.relay.redaction.spans import Span, position
 
@@ -36,6 +37,7 @@ _NEVER_REPEAT = frozenset(b"traceparent x-request-id x-correlation-id x-amzn-tra
 _NO_SECRET = re.compile(rb"\{\}|\[\]|(?:\[redacted:[0-9a-f]{12}\][ ,;:|=]*)+")
 _MARKER = re.compile(rb"\[redacted:([0-9a-f]{12})\]")
 _MAY_DIFFER = re.compile(rb"[\s\x1b]")
+_MOST_RECENT: Final = 4096
 _LONGEST_NORMALISED: Final = 2**16
 # An event id that is too short and plain to hold a session id, or that is a hash already.
 _PLAIN_ID = re.compile(r"(?=.{,16}\Z)[\W_]?(?:(?:[A-Za-z]{1,8}|[a-z]?[0-9]+)(?:[\W_]+|\Z))*|sha256:[0-9a-f]{24}")
@@ -95,6 +97,8 @@ class Redactor:
         )
         """A quick pass that says whether a payload needs the costly one."""
         self._has_own_names = bool(redact.keys)
+        self.recent: dict[str, Secret] = {}
+        """The secrets that were replaced lately, by fingerprint, for `Echoes`."""
         self._lines = _HeaderCache(self._redact_header)
         self._line = self._lines.__getitem__
 
@@ -116,6 +120,12 @@ class Redactor:
         if self._paths:
             found.insert(0, paths.find(data, self._paths))
         return self._replace(data, found[0] if len(found) == 1 else heapq.merge(*found, key=position))
+
+    def remember(self, secrets: Iterable[Secret]) -> None:
+        if len(self.recent) >= _MOST_RECENT:
+            self.recent.clear()
+            self._lines.clear()  # Or the secrets in those lines would never be remembered again.
+        self.recent.update((secret.fingerprint, secret) for secret in secrets)
 
     def payload(self, data: bytes) -> bytes:
         return self.redact(data)[0]
@@ -214,6 +224,8 @@ class Redactor:
         if len(kinds) < MOST_KINDS and fingerprint not in kinds:
             shape = None if kind == "omitted" else providers.kind_of(secret)
             kinds[fingerprint] = shape or kind
+            if fingerprint not in self.recent and (echoed := Secret.of(secret, fingerprint, shape or kind)):
+                self.remember([echoed])
         return f"[redacted:{fingerprint}]".encode()
 
     def _marker(self, secret: bytes) -> bytes:
