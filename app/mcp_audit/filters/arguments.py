@@ -9,7 +9,6 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from os.path import commonprefix
 from typing import Any, Final, TypeGuard
 from urllib.parse import unquote
 
@@ -52,7 +51,7 @@ class Test(Struct, frozen=True):
         raise NotImplementedError
 
     def clue(self) -> str:
-        """Text that a payload holds, in any letter case, if it matches and is ASCII without `\\u` escapes. May be empty."""
+        """What a matching payload holds in some letter case, if it is ASCII without `\\u` escapes. May be empty."""
         return ""
 
 
@@ -122,7 +121,7 @@ class MarkerTest(Test, frozen=True):
         return self.exactly(value)
 
     def clue(self) -> str:
-        return commonprefix(list(self.markers))
+        return "[redacted:"
 
 
 class NumberTest(Test, frozen=True):

@@ -59,7 +59,9 @@ class Search:
         self._not_ruled_out: Condition = true()
         known = Conditions(connection).known
         methods, tools = (known(field, term.in_name) if term.reads_names else [] for field in ("method", "tool"))
-        self._named = or_(sql.among(connection, owner.c.method, methods), sql.among(connection, calls.c.tool, tools))
+        # Without an empty list, since SQLite uses no index for `id IN (…) OR false`.
+        named = (owner.c.method, methods), (calls.c.tool, tools)
+        self._named = [sql.among(connection, column, names) for column, names in named if names]
         self._found_any = bool(methods or tools)
 
     def use_index(self, connection: Connection) -> Condition:
@@ -76,7 +78,7 @@ class Search:
         within = or_(false(), *(frames.c.id.between(block * BLOCK, (block + 1) * BLOCK - 1) for block in left))
         owner_id = frames.c.call_id if self._owner is calls else frames.c.id
         likely = set(connection.scalars(select(owner_id).where(within, self._likely)).all()) - {None}
-        return or_(sql.among(connection, self._owner.c.id, likely), self._named)
+        return or_(sql.among(connection, self._owner.c.id, likely), *self._named)
 
     def narrow(self, connection: Connection, source: FromClause, window: Condition) -> Condition:
         """The condition that picks the window's matching rows."""
@@ -92,7 +94,7 @@ class Search:
         if self._erasing:
             hits.update(self._beside_payloads(connection, rows))
         self._found_any |= bool(hits)
-        return negated_if(self._term.negated, or_(sql.among(connection, self._owner.c.id, hits), self._named))
+        return negated_if(self._term.negated, or_(sql.among(connection, self._owner.c.id, hits), *self._named))
 
     async def report_missing_key(self, finished: bool) -> None:
         """Once something is found or the search is `finished`, say so if redacted secrets could not be searched."""

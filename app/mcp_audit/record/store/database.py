@@ -32,6 +32,7 @@ _PRAGMAS = (
     "fullfsync = ON",  # On macOS, a plain fsync leaves the data in the drive's cache.
     "secure_delete = ON",
     "cache_size = -4000",
+    "threads = 2",  # For sorts that outgrow the cache, such as statistics by caller.
     "wal_autocheckpoint = 2000",
     "journal_size_limit = 33554432",
 )

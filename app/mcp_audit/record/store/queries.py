@@ -252,7 +252,8 @@ class Queries:
             if not self.scope.terms:
                 return Conditions(connection).known(field, bool)
             of_calls = sessions.c.id == calls.c.session_id
-            wanted = select(sessions.c.client).where(of_calls) if field == "client" else select(calls.c[field])
+            name = calls.c.get(field, sessions.c.client).concat("")  # Or SQLite reads every call, by the name's index.
+            wanted = select(name).where(of_calls) if field == "client" else select(name)
             return list(filter(None, connection.scalars(wanted.where(self.calls_in_scope(connection)).distinct())))
 
         return sorted(await self.database.read(read))

@@ -64,7 +64,8 @@ class _Tally(Struct):
         if self.histogram:
             merged = self.histogram + histogram.of(self.durations)
             percentiles = [round(value / 1000, 3) for value in histogram.quantiles(merged, _QUANTILES)]
-        elif ordered := sorted(self.durations):
+        elif ordered := self.durations:
+            ordered.sort()  # In place, so that a total of many tallies only has to merge them.
             percentiles = [ordered[math.ceil(share * len(ordered)) - 1] / 1000 for share in _QUANTILES]
         errors = sum(count for status, count in self.statuses.items() if status in FAILURES)
         counts = self.statuses.total(), errors, self.statuses["pending"]
