@@ -27,7 +27,7 @@ const figure = (title, field, format, style = "", help = null) => ({
   cell: (row) => format(row[field], row),
   sortBy: (row) => row[field],
 });
-const decade = (ms) => (ms < 1000 ? duration(ms) : `${compact(ms / 1000)} s`);
+const decade = (ms) => (ms < 1000 ? duration(ms) : `${count(ms / 1000)} s`);
 const latency = (ms) => h(ms >= vocabulary.slow_ms ? "span.slow" : "span", duration(ms));
 const errors = (value, row) =>
   value ? h("span.error", h("small.wide", `${percent(value, row.calls)} `), count(value)) : h("span.dim", "0");
