@@ -212,3 +212,18 @@ async def test_an_unknown_id_or_cursor_is_named(any_settings):
                 await record.call_or_session(some_id)
         with pytest.raises(AuditError, match="not a cursor"):
             await record.calls(cursor="1;DROP")
+
+
+async def test_a_period_finds_frames_that_were_stored_long_after_their_time(any_settings):
+    days = [9, 7, 5, 3, 1, 8, 4, 6]
+    async with open_store(any_settings) as record:
+        with Traffic(any_settings) as wire:
+            for age in days:
+                wire.clock = times.now() - age * times.DAY + times.HOUR
+                wire.http(request("ping", age))
+                await record.catch_up()
+            for since in range(10):
+                for until in range(since):
+                    page = await record.frames(f"kind:req since:{since}d until:{until * 24 * 60 + 1}m")
+                    found = [int(bytes(frame.rpc_id)) for frame in page.items]
+                    assert found == [age for age in days if until < age <= since]

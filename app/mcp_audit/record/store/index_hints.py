@@ -6,7 +6,7 @@ rare ones.
 
 from collections.abc import Iterator
 
-from sqlalchemy import Connection, false, func, or_, select
+from sqlalchemy import Connection, false, func, or_, select, true
 
 from mcp_audit.filters import Filter
 from mcp_audit.filters.terms import Ranges, Term
@@ -22,9 +22,10 @@ _ALSO_WITHOUT_A_CALL = {"status", "caller", "trace"}
 
 def index_hints(connection: Connection, query: Filter) -> list[Condition]:
     wanted = [term for term in query.terms if not term.negated]
-    found = [
-        bound for term in wanted if isinstance(term, Ranges) and term.field == "at" for bound in _ids(connection, term)
-    ]
+    periods = [term.ranges[0] for term in wanted if isinstance(term, Ranges) and term.field == "at"]
+    since = max((start for start, _ in periods if start is not None), default=None)
+    until = min((end for _, end in periods if end is not None), default=None)
+    found = list(_ids(connection, since, until)) if periods else []
     return found if any(term.key == "session" for term in wanted) else [*found, *_owners(connection, wanted)]
 
 
@@ -37,19 +38,24 @@ def request_id_hints(connection: Connection, query: Filter, where: Condition) ->
     return []
 
 
-def _ids(connection: Connection, period: Ranges) -> Iterator[Condition]:
-    """Ids rise with time, except for frames that were indexed late. The mark `lateness` is the longest such delay."""
-    since, until = period.ranges[0]
+def _ids(connection: Connection, since: int | None, until: int | None) -> Iterator[Condition]:
+    """Ids rise with time, except for frames that were indexed late. The mark `lateness` is the longest such delay.
+
+    An import can make it months, so only frames within the period count.
+    """
     lateness = connection.scalar(select(marks.c.value).where(marks.c.name == "lateness")) or 0
     at, number = frames.c.at, frames.c.id + 0
+    first = connection.scalar(select(func.min(at)).where(true() if since is None else at >= since))
+    last = connection.scalar(select(func.max(at)).where(true() if until is None else at < until))
+    if first is None or last is None or first > last:
+        yield false()
+        return
     if since is not None:
-        first = connection.scalar(select(func.min(at)).where(at >= since))
-        low = first and connection.scalar(select(func.min(number)).where(at.between(first, first + lateness)))
-        yield frames.c.id >= low if low else false()
+        earliest = at.between(first, min(first + lateness, last))
+        yield frames.c.id >= connection.scalar(select(func.min(number)).where(earliest))
     if until is not None:
-        last = connection.scalar(select(func.max(at)).where(at < until))
-        high = last and connection.scalar(select(func.max(number)).where(at.between(last - lateness, last)))
-        yield frames.c.id <= high if high else false()
+        latest = at.between(max(last - lateness, first), last)
+        yield frames.c.id <= connection.scalar(select(func.max(number)).where(latest))
 
 
 def _owners(connection: Connection, wanted: list[Term]) -> Iterator[Condition]:
