@@ -41,6 +41,15 @@ class VerificationReport(Struct):
             insort(self.faults, fault, key=lambda each: each.frame or 2**63)
             del self.faults[_LISTED:]
 
+    def include(self, part: "VerificationReport") -> None:
+        """Add the report on some frames."""
+        self.add(*part.faults)
+        self.fault_count += part.fault_count - len(part.faults)
+        self.frames += part.frames
+        self.erased += part.erased
+        self.removed += part.removed
+        self.rewritten += part.rewritten
+
 
 class Trust(Struct, frozen=True):
     """What is known from outside the database."""

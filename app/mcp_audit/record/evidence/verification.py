@@ -1,21 +1,20 @@
 """Checks the whole record against its chains, as it stands at one moment."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Table, and_, exists, func, select
-from sqlalchemy.exc import DBAPIError
 
 from mcp_audit.base.errors import AuditError
-from mcp_audit.base.settings import Settings
-from mcp_audit.record.evidence import entries, keys, links, mutable_rows, seal
+from mcp_audit.base.settings import Settings, state
+from mcp_audit.record.evidence import entries, frame_checks, keys, links, mutable_rows, seal
 from mcp_audit.record.evidence.keys import Signer, Statement
-from mcp_audit.record.evidence.links import Rows
 from mcp_audit.record.evidence.mutable_rows import Fault
 from mcp_audit.record.evidence.report import ChainWalk, Trust, VerificationReport, rewritten
 from mcp_audit.record.evidence.seal import Link
-from mcp_audit.record.store import health, sql
+from mcp_audit.record.store import health
 from mcp_audit.record.store.schema import calls, frames, sessions
 from mcp_audit.record.store.sql import Condition
 
@@ -43,8 +42,8 @@ async def verify(
     report, known = VerificationReport(), trust or local_trust(record.settings)
 
     def run(connection: Connection) -> None:
-        with _reporting_bad_utf8(report, 0, "A row holds text that is not UTF-8."):
-            _Verification(connection, known, report).run(progress)
+        with frame_checks.reporting_bad_utf8(report, 0, "A row holds text that is not UTF-8."):
+            _Verification(connection, known, report).run(state.database(record.settings), progress)
 
     await record.database.read(run)
     return report
@@ -74,14 +73,21 @@ class _Verification:
             trust.check_key(head, self._report)
             self._walks[node] = ChainWalk(self._report, head, self._checkpoints, *self._start.of(node))
 
-    def run(self, progress: Progress | None) -> None:
+    def run(self, place: Path | str, progress: Progress | None) -> None:
         report, connection, first = self._report, self._connection, self._start.after
         last = max(entries.mark(connection, "frame"), first)
         self._report_unlinked(frames.c.id <= first)
-        for window in links.windows(self._links()):
-            self._window(window)
-            if progress:
-                progress(self._covered - first, last - first)
+        windows = links.windows(self._links())
+        if frame_checks.WORKERS > 1 and last - first >= frame_checks.WORTH_WORKERS:
+            checked = frame_checks.check_in_workers(connection, place, windows)
+        else:
+            checked = ((window, frame_checks.check(connection, window)) for window in windows)
+        with closing(checked):
+            for window, found in checked:
+                report.include(found)
+                self._follow_links(window)
+                if progress:
+                    progress(self._covered - first, last - first)
         self._check_gap(last + 1)
         self._report_unlinked(frames.c.id > self._covered)
         self._check_heads()
@@ -102,11 +108,7 @@ class _Verification:
             else:
                 self._report.add(Fault(link.first_frame, f"The link at frame {link.first_frame} was changed."))
 
-    def _window(self, window: list[Link]) -> None:
-        first, last = window[0].first_frame, window[-1].last_frame
-        problem = f"One of frames {first} to {last}, or its call, holds text that is not UTF-8."
-        with _reporting_bad_utf8(self._report, first, problem):
-            self._frames(window)
+    def _follow_links(self, window: list[Link]) -> None:
         for link in window:
             self._check_gap(link.first_frame)
             self._covered = max(self._covered, link.last_frame)
@@ -119,29 +121,6 @@ class _Verification:
                 self._report.add(
                     Fault(link.first_frame, f"The chain from frame {link.first_frame} has no signed head.")
                 )
-
-    def _frames(self, window: list[Link]) -> None:
-        report = self._report
-        rows, results = links.examine(self._connection, window, deep=True)
-        for result in results:
-            report.add(*result.faults)
-            report.erased += result.erased
-            report.removed += result.removed
-            report.rewritten += len(result.resealed)
-        report.frames += len(rows.frames)
-        self._check_sessions_exist(rows)
-        noted = [frame.id for frame in rows.frames.values() if frame.method == entries.ALTERED]
-        for number, (_, entry) in entries.load(self._connection, noted).items():
-            report.add(Fault(number, f"Frame {number} reports a change made outside mcp-audit: {entry.reason}"))
-
-    def _check_sessions_exist(self, rows: Rows) -> None:
-        named = {frame.session_id: frame.id for frame in reversed(rows.frames.values()) if frame.session_id}
-        texts = [name for name in named if isinstance(name, str)]
-        present = self._connection.scalars(
-            select(sessions.c.id).where(sql.among(self._connection, sessions.c.id, texts))
-        )
-        for name in named.keys() - set(present):
-            self._report.add(Fault(named[name], f"Frame {named[name]} is of session {name}, whose row is missing."))
 
     def _check_gap(self, following: int) -> None:
         """The links of all nodes together cover every id that was handed out."""
@@ -206,17 +185,6 @@ class _Verification:
         while ids := self._connection.scalars(query.where(*after)).all():
             yield and_(table.c.id.between(ids[0], ids[-1]), *where)
             after = [table.c.id > ids[-1]]
-
-
-@contextmanager
-def _reporting_bad_utf8(report: VerificationReport, frame: int, problem: str) -> Iterator[None]:
-    """SQLite stores any bytes as text. The recorder never does."""
-    try:
-        yield
-    except DBAPIError as error:
-        if "UTF-8" not in str(error.orig):
-            raise
-        report.add(Fault(frame, problem))
 
 
 def _span(first: int, last: int) -> str:
