@@ -20,8 +20,11 @@ Leaf = tuple[Path, Any, Any]
 
 LISTINGS: Final = {"tools": "name", "prompts": "name", "resources": "uri", "resourceTemplates": "uriTemplate"}
 """The lists in a result whose entries have a name, and the member that holds it."""
+TEXTS_OF_A_BLOCK: Final = (("text",), ("resource", "text"), ("content", "text"))
+"""Where an entry of a result's `content`, `contents` or `messages` has its text."""
 
 _ABSENT: Final = object()
+_BLOCKS: Final = ("content", "contents", "messages")
 _SCHEMAS: Final = ("inputSchema", "outputSchema", "requestedSchema")
 _PLAIN: Final = re.compile(r"[\w-]+")
 _STEP: Final = re.compile(r'\.([^.\[\]]+)|\[([0-9]{1,9})\]|\[(\*)\]|\[("(?:[^"\\]|\\.)*")\]')
@@ -56,7 +59,8 @@ class _Name(Struct, frozen=True):
 class Ignored:
     """Paths that do not count. Each matches at any depth unless it starts with `$.`; `*` is a wildcard in a step.
 
-    A name that is meant for data never hides a part of a definition or a schema. There the path must be spelt out.
+    A name that is meant for data never hides a part of a definition or a schema, nor one of the protocol's own members
+    that hold the data, such as `content` and `text`. There the path must be spelt out.
     """
 
     def __init__(self, patterns: Iterable[str] = ()) -> None:
@@ -69,11 +73,16 @@ class Ignored:
         within._tool = ("result", "tools", name)
         return within
 
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
     def __contains__(self, path: Path) -> bool:
         whole = self._tool + path
         for anchored, steps in self._patterns:
             start = len(whole) - len(steps)
             if start < 0 or not all(map(_fits, steps, whole[start:])):
+                continue
+            if len(steps) == 1 and _holds_the_data(whole):
                 continue
             if start in (0, len(self._tool)) or not (anchored or _is_part_of_a_definition(whole, start)):
                 return True
@@ -270,6 +279,12 @@ def _is_part_of_a_definition(path: Path, start: int) -> bool:
     if path[1] == "resources" and start >= 3:  # A resource's size and dates are data.
         return False
     return start > 3 or start == len(path) - 1
+
+
+def _holds_the_data(path: Path) -> bool:
+    if len(path) < 2 or path[0] != "result" or path[1] not in _BLOCKS:
+        return path in (("error", "message"), ("error", "data"), ("error", "code"))
+    return path[3:] in ((), ("data",), ("blob",), ("resource",), ("content",), *TEXTS_OF_A_BLOCK)
 
 
 def _fits(wanted: _Name | str | int, step: str | int) -> bool:

@@ -19,3 +19,5 @@ class SessionHeader(Struct, omit_defaults=True):
     """The recorder lost frames while the session lasted."""
     fingerprint_check: str | None = None
     """Equal for sessions whose fingerprints were made with one key. It gives nothing of the key away."""
+    utc_offset: int | None = None
+    """The recorder's, in seconds. A server's local times are read with it."""

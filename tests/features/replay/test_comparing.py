@@ -1,8 +1,12 @@
 """What counts as a change between two runs, and what does not."""
 
 import json
+import re
+import time
 from base64 import b64encode
 from datetime import UTC, datetime, timedelta, timezone
+from hashlib import sha256
+from uuid import NAMESPACE_DNS, uuid3, uuid5
 from xml.etree import ElementTree
 
 import pytest
@@ -20,6 +24,7 @@ from mcp_audit.features.replay.mock import script
 from mcp_audit.features.replay.mock.player import Player
 from mcp_audit.protocol.difference import Ignored, compare, load
 from tests.features.replay.stage import KEY, again, needs_token
+from tests.support.cli import run
 from tests.support.traffic import Traffic, request, result, stateless
 from tests.support.upstream import Scripted
 
@@ -102,7 +107,33 @@ def order(number, **more):
     return [("create_order", {}, {"id": number, **more}), ("get_order", {"id": number}, f"Order {number} is open.")]
 
 
+def passed_on(tool, name, *values):
+    """Two runs in which a tool gives a value, and a later call accepts whatever it is sent."""
+    return tuple([(tool, {}, {name: value}), ("use", {name: value}, "Yes.")] for value in values)
+
+
+def ahead(*seconds):
+    """Two runs with a time that lies so far ahead of each one's clock."""
+    moments = (at + timedelta(seconds=lead) for at, lead in zip((FIRST, SECOND), seconds, strict=True))
+    return tuple(answers({"expires_at": at.isoformat()}) for at in moments)
+
+
+def three_orders(*numbers):
+    created = [("create_order", {}, {"id": n}) for n in numbers]
+    return [*created, order(numbers[0])[1], ("list_orders", {}, [{"id": n} for n in numbers])]
+
+
 SAME = {
+    "ids that no later call sends": (three_orders(1, 2, 3), three_orders(40, 41, 42)),
+    "ids that overlap": (three_orders(1, 2, 3), three_orders(2, 3, 4)),
+    "hex that is all digits": passed_on("save", "note_id", "note_a81f3c9e", "note_12345678"),
+    "base64 that seems to have a prefix": passed_on("save", "id", "Xk29vLq8Ab3dE5fG", "ab_9vLq8Zz3dE5fQ"),
+    "ids from zero": passed_on("save", "id", 0, 3),
+    "random id from a lookup": passed_on("find_user", "id", A, B),
+    "cursor from a lookup": passed_on("search", "cursor", "page_17", "page_18"),
+    "new id that a lookup repeats": tuple([order(n)[0], ("search", {}, [{"id": n}]), order(n)[1]] for n in (1, 9)),
+    "expiry": ahead(45, 46),
+    "time of the server's start": ahead(-40, -1),
     "prose": (answers(f"{A} at {FIRST:%c}", f"See {A}."), answers(f"{B} at {SECOND:%c}", f"See {B}.")),
     "text in base64": tuple(
         answers({"blob": b64encode(f"{name} of {at:%X}".encode()).decode()}) for name, at in ((A, FIRST), (B, SECOND))
@@ -134,7 +165,34 @@ SAME = {
     "number as a key": tuple([order(n)[0], ("get_order", {"id": n}, {str(n): "open"})] for n in (5, 6)),
     "list of ids": tuple([("new_tags", {}, {"ids": ids}), ("use", {"ids": ids}, "Yes.")] for ids in ([1, 2], [7, 8])),
 }
+DOUBTFUL = {
+    "lookup": passed_on("find_customer", "customer_id", 17, 18),
+    "lookup in prose": tuple(
+        [("top", {}, f"Top: BUG-{n}"), ("close", {"ticket": f"BUG-{n}"}, "Yes.")] for n in (17, 99)
+    ),
+    "digest": passed_on("store", "sha256", *(sha256(each).hexdigest() for each in (b"a", b"b"))),
+    "unnamed digest": passed_on("store", "blob", *(sha256(each).hexdigest() for each in (b"a", b"b"))),
+    "version 5 UUID": passed_on("save", "id", *(str(uuid5(NAMESPACE_DNS, each)) for each in "ab")),
+    "other prefix": passed_on("save", "id", "ord_a81f3c9e", "cus_b92e4d0f"),
+    "UUID became a number": passed_on("save", "id", A, "17"),
+    "cut id": passed_on("save", "id", "ord_a81f3c9e", "ord_"),
+}
 CHANGED = {
+    **{
+        f"broken id that is passed on: {new}": passed_on("save", "id", old, new)
+        for old, broken in {
+            "ord_a81f3c9e": ("undefined", "ord_undefined", "[object Object]", "None", "ord_00000000"),
+            5123: (0, -1, -5123, 5123.5),
+            A: ("00000000-0000-0000-0000-000000000000",),
+        }.items()
+        for new in broken
+    },
+    "id that was issued twice": (three_orders(1, 2, 3), three_orders(40, 41, 41)),
+    "broken id that no later call sends": (three_orders(1, 2, 3), three_orders(40, 41, 0)),
+    "version 3 UUID": tuple(answers(str(uuid3(NAMESPACE_DNS, each))) for each in "ab"),
+    "checksum that looks like a UUID": tuple(answers({"md5": each.replace("-", "")}) for each in (A, B)),
+    "expiry that has passed": ahead(45, -30),
+    "expiry that came closer": ahead(45, 15),
     "total beside a time": (answers(f"70 at {FIRST.isoformat()}"), answers(f"84 at {SECOND.isoformat()}")),
     "two UUIDs became one": (answers(A, B), answers(C, C)),
     "one UUID became two": (answers(A, A), answers(B, C)),
@@ -181,6 +239,65 @@ async def test_change(compared, name):
     assert found.differs
     if "another" in name or "passed on" in name:
         assert not any(each.carried for each in found.calls)
+
+
+@pytest.mark.parametrize("name", DOUBTFUL)
+async def test_doubtful_value_differs_until_its_argument_is_named(compared, name):
+    found = await compared(*DOUBTFUL[name])
+    assert found.differs
+    assert not any(each.carried for each in found.calls)
+    argument = re.search(r"--carry (\w+)", " ".join(found.calls[0].notes))[1]
+    assert not (await compared([], [], carry=(argument,))).differs
+
+
+async def test_naming_an_argument_lets_no_broken_id_pass(compared):
+    assert (await compared(*passed_on("save", "id", 17, -1), carry=("id",))).differs
+
+
+@pytest.mark.parametrize(("old", "new"), [((5, 5), (7, 8)), ((5, 6), (7, 7))])
+async def test_id_that_repeats_in_one_run_differs_and_the_latest_is_sent(compared, old, new):
+    found = await compared(order(old[0]) + order(old[1]), order(new[0]) + order(new[1]))
+    assert [each.differs for each in found.calls] == [[], [], ["result"], []]
+    assert "issued this id twice" in found.calls[2].notes[0]
+    assert found.calls[3].carried[0].after == str(new[1])
+
+
+async def test_id_that_is_never_sent_differs_with_advice(compared):
+    assert "--ignore" in (await compared(order(1)[:1], order(9)[:1])).calls[0].notes[0]
+
+
+@pytest.mark.parametrize("name", ["text", "content", "*xt"])
+async def test_short_name_hides_only_data(compared, name):
+    old, new = ({"text": n, "content": n} for n in (1, 2))
+    found = await compared(answers({"md5": "a"}, "70", old), answers({"md5": "b"}, "84", new), ignore=(name,))
+    assert [each.differs for each in found.calls[:2]] == [["result"], ["result"]]
+    assert sum(len(each.changes) for each in found.calls[2:]) == 1
+
+
+@pytest.mark.parametrize("path", ["$.result.content", "content[*].text", "content[0]", "result.content[0].text"])
+async def test_changed_result_that_is_ignored_whole_fails(compared, path):
+    found = await compared(answers("70"), answers("84"), ignore=(path,))
+    assert (found.calls[0].differs, "--mask" in found.calls[0].notes[0]) == (["unchecked"], True)
+
+
+@pytest.mark.parametrize("form", ["%c", "%I:%M:%S %p"])
+def test_file_keeps_the_zone_of_its_local_times(settings, tmp_path, form):
+    files = [tmp_path / "old.jsonl", tmp_path / "new.jsonl"]
+    with pytest.MonkeyPatch.context() as patch:
+        for number, (file, at, zone) in enumerate(zip(files, (FIRST, SECOND), ("EST5", "IST-5:30"), strict=True), 1):
+            patch.setenv("TZ", zone)
+            time.tzset()
+            write(settings, file.name, at, answers(f"Made {at.astimezone():{form}}."))
+            run("export", f"session:s{number}", "-o", file)
+    time.tzset()
+    assert "(current time)" in run("diff", *files).stdout
+    files[0].write_text(files[0].read_text().replace(',"utc_offset":-18000', ""))
+    assert "Set TZ" in run("diff", *files, code=1).stdout
+
+
+def test_accepted_local_time_moves_into_the_zone_of_the_file():
+    here, there = (Clock([(FIRST.timestamp(), FIRST.timestamp())], hours * 3600) for hours in (1, -5))
+    assert [moved(text, here, 0, there) for text in ("15:05:07", "14:05:07")] == ["09:05:07", "14:05:07"]
 
 
 async def test_argument_can_be_named_as_one_that_holds_issued_values(compared):

@@ -1,4 +1,5 @@
 import json
+from datetime import datetime
 
 import pytest
 from msgspec.structs import replace
@@ -44,7 +45,8 @@ def test_a_file_holds_nothing_of_other_sessions_or_of_the_machine(author, export
     lines = [json.loads(line) for line in written.splitlines()]
     assert all(line.keys() >= set(Frame.__struct_fields__) for line in lines)
     assert len(lines[0]["session"].pop("fingerprint_check")) == 12
-    assert lines[0]["session"] == {"transport": "stdio", "command": ["server"]}
+    offset = datetime.fromisoformat(lines[0]["at"]).astimezone().utcoffset().total_seconds()
+    assert lines[0]["session"] == {"transport": "stdio", "command": ["server"], "utc_offset": offset}
     assert (lines[0]["format"], lines[-1]["end"]) == (1, True)
 
 

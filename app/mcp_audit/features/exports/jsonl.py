@@ -16,6 +16,7 @@ from mcp_audit.protocol.session_file import FORMAT, SessionHeader
 from mcp_audit.record.findings.unchecked import times_of_losses
 from mcp_audit.record.retention.stored_text import StoredTextRedactor
 from mcp_audit.record.search.key_checks import SessionKeys
+from mcp_audit.record.search.time_zones import utc_offsets
 from mcp_audit.record.store.lookups import sessions_by_id
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.views import Frame, SessionDetail, json_line
@@ -40,8 +41,11 @@ async def write(record: Queries, query: Filter, tally: Tally, by_frame: bool) ->
         firsts = {frames[place].session_id: place for place in reversed(range(len(frames)))}
         new = [name for name in firsts if name and name not in described]
         checks = await record.database.read(keys.checks, new) if new else {}
-        for name, session in (await record.database.read(sessions_by_id, new) if new else {}).items():
+        sessions = await record.database.read(sessions_by_id, new) if new else {}
+        offsets = await record.database.read(utc_offsets, sessions.values()) if new else {}
+        for name, session in sessions.items():
             header = _header(session, checks.get(name), record.scope.payloads)
+            header.utc_offset = offsets[name]
             header.incomplete = _spans_loss(session, losses)
             if redactor:
                 header.target = header.target and redactor.text(header.target)

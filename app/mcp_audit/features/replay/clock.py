@@ -4,13 +4,15 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Final
 
 from msgspec import Struct
 
 NEAR: Final = 60
 """How many seconds a time may lie before or after a call."""
+_LEAD_SLACK: Final = 5
+"""By how many seconds two times may differ in how far they lie ahead of their calls."""
 
 _DAY: Final = 86_400
 _MONTHS: Final = (
@@ -19,7 +21,7 @@ _MONTHS: Final = (
 )
 _WEEKDAYS: Final = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _USUAL_ZONES: Final = frozenset({0, None})
-"""As offsets in seconds. None stands for this machine's zone."""
+"""As offsets in seconds. None stands for the zone of the machine that recorded the run."""
 _ALL_ZONES: Final = _USUAL_ZONES.union(range(-12 * 3600, 14 * 3600 + 1, 1800))
 
 _MONTH = f"(?P<month>{'|'.join([*_MONTHS, *(name[:3] for name in _MONTHS)])})"
@@ -53,7 +55,9 @@ TIME: Final = re.compile(
 class Clock:
     """When a run's calls took place, in Unix seconds."""
 
-    def __init__(self, spans: Iterable[tuple[float, float]]) -> None:
+    def __init__(self, spans: Iterable[tuple[float, float]], utc_offset: int | None = None) -> None:
+        """Without `utc_offset`, the run's zone is this machine's."""
+        self._utc_offset = utc_offset
         ordered = sorted(spans)
         self._starts = [start for start, _ in ordered]
         self._latest_ends = list(accumulate((end for _, end in ordered), max))
@@ -69,6 +73,13 @@ class Clock:
         begun = bisect_right(self._starts, end + slack)
         return begun > 0 and self._latest_ends[begun - 1] + slack >= start
 
+    def lead(self, start: float, end: float) -> tuple[float, float]:
+        """The least and the most that a time in this span lay in the future when it was written."""
+        return max(0, start - max(self._latest_ends[-1:], default=0)), max(0, end - self.start)
+
+    def utc_offset(self, seconds: int) -> int:
+        return _local_offset(seconds) if self._utc_offset is None else self._utc_offset
+
 
 class _Reading(Struct, frozen=True):
     """One way to read a time."""
@@ -82,36 +93,63 @@ class _Reading(Struct, frozen=True):
     offset: int | None
     """None if it names no zone."""
 
-    def zones_near(self, clock: Clock) -> set[int | None]:
-        """The zones that put it near the clock. Only a date with seconds is exact enough to try every zone."""
-        is_exact = self.offset is None and self.has_date and self.precision == 1
-        return {zone for zone in (_ALL_ZONES if is_exact else _USUAL_ZONES) if self._is_near(clock, zone)}
+    def zones_near(self, clock: Clock) -> dict[int | None, int]:
+        """The zones that put it near the clock, each with the Unix time that it then is.
 
-    def _is_near(self, clock: Clock, assumed_offset: int | None) -> bool:
+        Only a date with seconds is exact enough to try every zone.
+        """
+        is_exact = self.offset is None and self.has_date and self.precision == 1
+        return {zone: at for zone in (_ALL_ZONES if is_exact else _USUAL_ZONES) if (at := self.near(clock, zone))}
+
+    def near(self, clock: Clock, assumed_offset: int | None) -> int | None:
         for midnight in (0,) if self.has_date else clock.days():
             start = self.seconds + midnight
             offset = assumed_offset if self.offset is None else self.offset
-            start -= _local_offset(start) if offset is None else offset
+            start -= clock.utc_offset(start) if offset is None else offset
             if clock.is_near(start, start + self.precision, 0 if self.precision == _DAY else NEAR):
-                return True
-        return False
+                return start
+        return None
 
 
-def are_current(old: str, new: str, old_clock: Clock, new_clock: Clock) -> bool:
-    """Whether both are times, written alike, and each is near the clock of its own run."""
-    for was in _readings(old):
-        for now in (each for each in _readings(new) if each.form == was.form):
-            old_zones, new_zones = was.zones_near(old_clock), now.zones_near(new_clock)
-            if old_zones & new_zones or (old_zones & _USUAL_ZONES and new_zones & _USUAL_ZONES):
+def are_current(
+    old: str, new: str, old_clock: Clock, new_clock: Clock, calls: tuple[Clock, Clock] | None = None
+) -> bool:
+    """Whether both are times, written alike, and each is near the clock of its own run.
+
+    One that lies ahead of its call, as an expiry does, must lie as far ahead in the other run.
+    """
+    old_call, new_call = calls or (old_clock, new_clock)
+    for was, now in _written_alike(old, new):
+        near = product(was.zones_near(old_clock).items(), now.zones_near(new_clock).items())
+        for (old_zone, old_at), (new_zone, new_at) in near:
+            if old_zone == new_zone or {old_zone, new_zone} <= _USUAL_ZONES:
+                leads = old_call.lead(old_at, old_at + was.precision), new_call.lead(new_at, new_at + now.precision)
+                if max(least for least, _ in leads) <= min(most for _, most in leads) + _LEAD_SLACK:
+                    return True
+    return False
+
+
+def may_differ_by_zone(old: str, new: str, old_clock: Clock, new_clock: Clock) -> bool:
+    """Whether both are local times that are current only in different zones."""
+    for was, now in _written_alike(old, new):
+        if was.offset is None and was.precision < _DAY:
+            old_zones = {zone for zone in _ALL_ZONES if was.near(old_clock, zone)}
+            new_zones = {zone for zone in _ALL_ZONES if now.near(new_clock, zone)}
+            if old_zones and new_zones and old_zones.isdisjoint(new_zones):
                 return True
     return False
 
 
-def moved(text: str, clock: Clock, seconds: int) -> str:
-    """If the time is near the clock, the one so many seconds later, written alike. Otherwise the text itself."""
+def moved(text: str, clock: Clock, seconds: int, to: Clock | None = None) -> str:
+    """If the time is near the clock, the one so many seconds later, written alike. Otherwise the text itself.
+
+    A local time is also moved into the zone of `to`.
+    """
     for found, reading in _matches(text):
-        if not reading.zones_near(clock):
+        if not (zones := reading.zones_near(clock)):
             continue
+        if to and None in zones and 0 not in zones:
+            seconds += to.utc_offset(to.start) - clock.utc_offset(clock.start)
         if "epoch" in found.re.groupindex:
             return f"{reading.seconds + seconds}{text[10:]}"
         start = clock.start if reading.precision == _DAY else reading.seconds
@@ -122,8 +160,8 @@ def moved(text: str, clock: Clock, seconds: int) -> str:
     return text
 
 
-def _readings(text: str) -> list[_Reading]:
-    return [reading for _, reading in _matches(text)]
+def _written_alike(old: str, new: str) -> list[tuple[_Reading, _Reading]]:
+    return [(was, now) for (_, was), (_, now) in product(_matches(old), _matches(new)) if was.form == now.form]
 
 
 def _matches(text: str) -> Iterable[tuple[re.Match[str], _Reading]]:

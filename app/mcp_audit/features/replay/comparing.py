@@ -10,17 +10,30 @@ from mcp_audit.features.replay.issued import IssuedValues, clock_of
 from mcp_audit.features.replay.masking import Masks, shape, user_patterns
 from mcp_audit.features.replay.recording import Object, RecordedCall, key_of, object_at, significant_params
 from mcp_audit.features.replay.views import Masked, Pair, Reason, Side, Tolerance
-from mcp_audit.protocol.difference import LISTINGS, Change, Ignored, Leaf, as_change, dump, leaves, load, path_text
+from mcp_audit.protocol.difference import (
+    LISTINGS,
+    TEXTS_OF_A_BLOCK,
+    Change,
+    Ignored,
+    Leaf,
+    Path,
+    as_change,
+    dump,
+    leaves,
+    load,
+    path_text,
+)
 from mcp_audit.protocol.eras import META_PREFIX
 from mcp_audit.relay.redaction.redactor import MARKED_VALUE, MARKER
 
 ANSWERED: Final = ("ok", "tool_error", "rpc_error")
 
+_MOST_NOTES: Final = 5
 _NO_ANSWER: Final = ("pending", "cancelled", "unanswered")
 _VARYING_META: Final = (META_PREFIX + "serverInfo", META_PREFIX + "related-task")
 _ERA_FIELDS: Final = ("resultType", "ttlMs", "cacheScope")
 _MAY_BE_OMITTED: Final = ("content", "structuredContent", "contents", "messages")
-_UUID_NOTE: Final = "A UUID counts as changed here, because it was not replaced one for one throughout."
+_ALL_IGNORED: Final = "The result changed, and --ignore leaves nothing of it to compare. Name a part, or use --mask."
 
 
 def check_tolerance(tolerance: Tolerance) -> None:
@@ -73,6 +86,7 @@ class Comparison:
         carried = self._issued.carried.get(before.call.id, ())
         found.carried = [Masked(each.path, "issued", each.issued.old, each.issued.new) for each in carried]
         arguments = self._observe(_asked(before), _asked(after), self._ignore, in_request=True)
+        self.masks.observe_clocks(before, after)
         self._issued.learn(before, after.answer(), clock_of([after]))
         answers = self._answers(found, before, after)
         for path, issued in self._issued.stale(before, answers):
@@ -106,8 +120,9 @@ class Comparison:
             masked += parts
             if not is_equal:
                 changes.append(as_change(path, old, new))
-                if self.masks.differs_in_uuids_alone(old, new) and _UUID_NOTE not in notes:
-                    notes.append(_UUID_NOTE)
+                if len(notes) < _MOST_NOTES:
+                    advice = dict.fromkeys(self.masks.advice(call, path, old, new))
+                    notes += [note for note in advice if note not in notes][:_MOST_NOTES]
         return changes
 
     def _answers(self, found: Pair, before: RecordedCall, after: RecordedCall) -> list[Leaf]:
@@ -120,9 +135,13 @@ class Comparison:
         omitted = _is_omitted(old), _is_omitted(new)
         if any(omitted) and not (all(omitted) and self._same_key):
             return _unchecked(found, "omit.results kept only a fingerprint of the result, which cannot be compared.")
-        self.compared += 1
         dropped = _ERA_FIELDS if before.stateless != after.stateless else ()
         old, new = (_comparable(answer, found.method, dropped) for answer in (old, new))
+        if self._ignore and _is_all_ignored(old, self._ignore):
+            if dump(old, sort=True) != dump(new, sort=True):
+                _unchecked(found, _ALL_IGNORED)
+        else:
+            self.compared += 1
         return self._observe(old, new, self._ignore)
 
     def _observe(self, old: Object, new: Object, ignore: Ignored, in_request: bool = False) -> list[Leaf]:
@@ -196,6 +215,19 @@ def _unchecked(found: Pair, why: str) -> list[Leaf]:
 def _is_omitted(answer: Object) -> bool:
     parts = (object_at(answer, "result").get(name) for name in _MAY_BE_OMITTED)
     return any(isinstance(part, str) and MARKED_VALUE.fullmatch(part) for part in parts)
+
+
+def _is_all_ignored(answer: Object, ignore: Ignored) -> bool:
+    """Whether no text, data or list of the result is left."""
+    result, parts = object_at(answer, "result"), list[Path]()
+    for name in result.keys() & {*_MAY_BE_OMITTED, *LISTINGS}:
+        if not isinstance(blocks := result[name], list) or name == "structuredContent":
+            parts.append(("result", name))
+            continue
+        for index, block in enumerate(blocks):
+            text = next((steps for steps in TEXTS_OF_A_BLOCK if steps[-1] in object_at(block, *steps[:-1])), ())
+            parts.append(("result", name, index, *text))
+    return bool(parts) and all(any(path[:end] in ignore for end in range(2, len(path) + 1)) for path in parts)
 
 
 def _comparable(answer: Object, method: str, dropped: tuple[str, ...]) -> Object:

@@ -11,8 +11,8 @@ from typing import Any, Final
 import re2
 
 from mcp_audit.base.errors import AuditError
-from mcp_audit.features.replay import words
-from mcp_audit.features.replay.clock import TIME, Clock, are_current, moved
+from mcp_audit.features.replay import freshness, words
+from mcp_audit.features.replay.clock import TIME, Clock, are_current, may_differ_by_zone, moved
 from mcp_audit.features.replay.issued import IssuedValues, clock_of, map_texts, tool_of
 from mcp_audit.features.replay.recording import Object, RecordedCall
 from mcp_audit.features.replay.views import Masked, MaskKind, Tolerance
@@ -24,6 +24,10 @@ from mcp_audit.relay.redaction.spans import options
 _REPLACEABLE: Final = re.compile(f"{MARKED_VALUE.pattern}|{UUID.pattern}")
 _VARYING: Final = re.compile(f"{_REPLACEABLE.pattern}|{TIME.pattern}")
 _ANY_TEXT: Final = "Total: 70.5 EUR (paid)"
+_UUID_NOTE: Final = "A UUID counts as changed here, because it was not replaced one for one throughout."
+_DIGEST_NOTE: Final = "This is a hash of data, as a version 5 UUID is. If it may vary, use --ignore or --mask."
+_ZONE_NOTE: Final = "These may be current times in different zones. Set TZ to the recording's zone, or use --mask."
+_EXPIRY_NOTE: Final = "These times lie unequally far ahead of their calls. If they may vary, use --ignore or --mask."
 
 _Judge = Callable[[Any, Any], MaskKind | None]
 """Takes a match in each text, and says why the two count as equal."""
@@ -84,8 +88,14 @@ class Masks:
         self._issued, self._clocks = issued, clocks
         self._replacements = _Replacements()
         self._sent_secrets = set[tuple[str, str]]()
+        self._call_clocks = dict[int, tuple[Clock, Clock]]()
+        self._current_times = set[tuple[str, str]]()
+        """A later answer may repeat an expiry, which has come closer by then."""
         self.foreign_markers = set[str]()
         """Those of the first run that were made with another key than the second's."""
+
+    def observe_clocks(self, before: RecordedCall, after: RecordedCall) -> None:
+        self._call_clocks[before.call.id] = clock_of([before]), clock_of([after])
 
     def observe(self, compared: Iterable[Leaf], in_request: bool = False) -> None:
         for path, old, new in compared:
@@ -117,15 +127,32 @@ class Masks:
             stages += ((pattern, self._issued_judge(call, path)) for pattern in words.GRAINS)
         if isinstance(old, str) and _is_unicode(was + now):
             stages += ((pattern, lambda _old, _new: "pattern") for pattern in self._patterns)
-        for pattern, judge in (*stages, (_VARYING, self._varying)):
+        stages.append((_VARYING, partial(self._varying, call, path)))
+        for pattern, judge in stages:
             if now != was:
                 now = restored(now, pattern, judge)
         return now == was, masked
 
-    def differs_in_uuids_alone(self, old: Any, new: Any) -> bool:
-        """Such a change looks like one that is masked, so it needs a word of explanation."""
-        is_text = isinstance(old, str) and isinstance(new, str)
-        return is_text and not self._strict and UUID.sub("", old) == UUID.sub("", new)
+    def advice(self, call: RecordedCall | None, path: Path, old: Any, new: Any) -> list[str]:
+        """For a change that looks like one that is masked: why it is not."""
+        was, now = words.text_of(old), words.text_of(new)
+        if self._strict or was is None or now is None:
+            return []
+        notes = self._issued.advice(call.call.id, old) if call else []
+        if shape(was) != shape(now) or was == now:
+            return notes
+        for one, other in zip(_VARYING.finditer(was), _VARYING.finditer(now), strict=False):
+            if one[0] == other[0] or self._varying(call, path, one, other):
+                continue
+            if UUID.fullmatch(one[0]) and UUID.fullmatch(other[0]):
+                notes.append(_DIGEST_NOTE if _are_digests(path, one, other) else _UUID_NOTE)
+            elif may_differ_by_zone(one[0], other[0], *self._clocks):
+                notes.append(_ZONE_NOTE)
+            elif all(
+                are_current(each[0], each[0], at, at) for each, at in zip((one, other), self._clocks, strict=True)
+            ):
+                notes += [_EXPIRY_NOTE] if len(one[0]) == len(other[0]) else []
+        return notes
 
     def as_in_first_run(self, before: RecordedCall, after: RecordedCall, masked: list[Masked]) -> Object:
         """The second answer, with the ids and the clock of the first run, so that it can take the first's place."""
@@ -137,7 +164,7 @@ class Masks:
             replaced = self._replacements.old_value(found[0])
             if replaced and (not found[1] or self._may_replace_marker(replaced, found[0])):
                 return old_values.get(found[0], replaced)
-            return old_values.get(found[0]) or moved(found[0], self._clocks[1], seconds)
+            return old_values.get(found[0]) or moved(found[0], self._clocks[1], seconds, self._clocks[0])
 
         def old_value(path: Path, value: str) -> str:
             text = _blob_text(path, value)
@@ -163,20 +190,37 @@ class Masks:
 
         return judge
 
-    def _varying(self, old: re.Match[str], new: re.Match[str]) -> MaskKind | None:
+    def _varying(
+        self, call: RecordedCall | None, path: Path, old: re.Match[str], new: re.Match[str]
+    ) -> MaskKind | None:
         if old[1] and new[1]:
             is_same = self._may_replace_marker(old[0], new[0]) and self._replacements.are_one_for_one(old[0], new[0])
             return "secret" if is_same else None
         if self._strict:
             return None
         if UUID.fullmatch(old[0]) and UUID.fullmatch(new[0]) and len(old[0]) == len(new[0]):
-            return "uuid" if self._replacements.are_one_for_one(old[0], new[0]) else None
-        return "time" if are_current(old[0], new[0], *self._clocks) else None
+            is_fresh = self._replacements.are_one_for_one(old[0], new[0]) and not _are_digests(path, old, new)
+            return "uuid" if is_fresh else None
+        calls = self._call_clocks.get(call.call.id) if call else None
+        if (old[0], new[0]) in self._current_times or are_current(old[0], new[0], *self._clocks, calls):
+            self._current_times.add((old[0], new[0]))
+            return "time"
+        return None
 
     def _may_replace_marker(self, old: str, new: str) -> bool:
         """Under one key another fingerprint is another secret, which is a change unless the request brought it."""
         old, new = _identity(old), _identity(new)
         return old in self.foreign_markers or (old, new) in self._sent_secrets
+
+
+def _are_digests(path: Path, *uuids: re.Match[str]) -> bool:
+    """An MD5 sum can look like a UUID without hyphens."""
+    outer = words.place_at(path, "")
+    return any(
+        freshness.is_name_based(each[0])
+        or ("-" not in each[0] and freshness.is_digest(each[0], words.place_of(each, outer, "")))
+        for each in uuids
+    )
 
 
 def _blob_text(path: Path, value: Any) -> str | None:

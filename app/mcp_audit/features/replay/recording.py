@@ -11,6 +11,7 @@ from msgspec import Struct
 from mcp_audit.base.errors import AuditError
 from mcp_audit.protocol.difference import Number, dump, load
 from mcp_audit.protocol.eras import MAY_ASK, META_PREFIX
+from mcp_audit.record.search.time_zones import utc_offset
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.views import CallDetail, Frame, SessionDetail
 
@@ -40,6 +41,8 @@ class RecordedCall(Struct):
     request: Object | None
     """None if it was cut, erased or unreadable."""
     questions: list[RecordedQuestion]
+    utc_offset: int | None = None
+    """That of the machine that recorded it, in seconds. None stands for this machine's."""
 
     @property
     def name(self) -> str | None:
@@ -101,13 +104,14 @@ async def read_session(record: Queries, session: SessionDetail) -> list[Recorded
         raise AuditError(f"{session.id} is an agent's trail and holds no MCP traffic. See: mcp-audit trails")
     if session.calls > MOST_CALLS:
         raise AuditError(f"{session.id} has {session.calls:,} calls; the limit is {MOST_CALLS:,}. Take a shorter one.")
-    return _with_questions(await _read(record, f"session:{session.id}"))
+    return await _with_zone(record, session, _with_questions(await _read(record, f"session:{session.id}")))
 
 
 async def read_call(record: Queries, call: CallDetail) -> list[RecordedCall]:
     """The call, and then its session's handshakes and questions."""
     around = await _read(record, f"session:{call.session_id} method:{','.join(HANDSHAKES + QUESTIONS)}")
-    return _with_questions([recorded(call), *(other for other in around if other.call.id != call.id)])
+    calls = _with_questions([recorded(call), *(other for other in around if other.call.id != call.id)])
+    return await _with_zone(record, await record.session(call.session_id), calls)
 
 
 def recorded(call: CallDetail) -> RecordedCall:
@@ -127,6 +131,13 @@ async def _read(record: Queries, query: str) -> list[RecordedCall]:
             raise AuditError(f"The session holds more than {MOST_BYTES >> 20} MiB. Take a shorter one, or one call.")
         found += (recorded(call) for call in batch if call.frames)
     return found
+
+
+async def _with_zone(record: Queries, session: SessionDetail, calls: list[RecordedCall]) -> list[RecordedCall]:
+    offset = await record.database.read(utc_offset, session) if session.imported else None
+    for each in calls:
+        each.utc_offset = offset
+    return calls
 
 
 def _with_questions(calls: list[RecordedCall]) -> list[RecordedCall]:

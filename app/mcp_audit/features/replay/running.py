@@ -67,7 +67,7 @@ class _RecordedReplay(Struct):
 class _Run:
     def __init__(self, ready: Ready) -> None:
         self._ready = ready
-        self._issued = IssuedValues((each.original for each in ready.calls if each.original), ready.options.carry)
+        self._issued = IssuedValues([each.original for each in ready.calls if each.original], ready.options.carry)
         self.sent: list[_Sent] = []
         self.stopped: str | None = None
         """Why the replay stopped early."""

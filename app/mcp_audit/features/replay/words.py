@@ -29,7 +29,8 @@ _RANDOM: Final = re.compile(
     r"[0-9][A-Za-z]+[0-9]+[A-Za-z]|[A-Za-z][0-9]+[A-Za-z]+[0-9]|(?:[a-z][A-Z]{2}\w*?){2}|^eyJ|^[\w+/-]+==?$"
 )
 """Letters and digits that take turns, irregular capitals, or base64."""
-_SERIAL: Final = re.compile(r"[A-Z]{1,10}-\d+|[A-Za-z]{1,12}(?:_\d+|-\d{3,})|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{8,}")
+_HEX: Final = re.compile(r"(?:[A-Za-z]{1,12}[_-])?(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{8,}")
+_SERIAL: Final = re.compile(r"[A-Z]{1,10}-\d+|[A-Za-z]{1,12}(?:_\d+|-\d{3,})")
 _COUNTS: Final = re.compile(r" (?!is\b|was\b|has\b)[a-z]+s\b| ?%")
 """What follows a number that is a quantity."""
 _AMOUNT: Final = re.compile(r"-?\d+\.\d+")
@@ -79,7 +80,7 @@ class Place(Struct, frozen=True):
 
 @lru_cache(4096)
 def _place(name: str, parent: str, tool: str) -> Place:
-    parts, own = _parts(name), _nouns(name)
+    parts, own = parts_of(name), _nouns(name)
     is_id = bool(parts) and (parts[-1] in _ID_NAMES or (parts[-1] == "number" and len(parts) > 1))
     # In the answer of `create_order`, a value called `order` is the new order.
     is_id |= bool(own and own <= _nouns(tool) and creates(tool))
@@ -99,12 +100,12 @@ def place_of(word: re.Match[str], outer: Place, tool: str) -> Place:
     if names:
         takes_noun = names[-1].lower() in ("#", "number")
         place = _place(" ".join(names[-2:]) if takes_noun else names[-1], "", tool)
-    is_quantity = _QUANTITIES.intersection(_parts(place.name)) or _COUNTS.match(word.string, word.end())
+    is_quantity = _QUANTITIES.intersection(parts_of(place.name)) or _COUNTS.match(word.string, word.end())
     return replace(place, in_text=bool(names), may_be_subject=not (is_quantity or word[0] in (word.string, *names)))
 
 
 def creates(tool: str) -> bool:
-    return not _CREATING.isdisjoint(_parts(tool))
+    return not _CREATING.isdisjoint(parts_of(tool))
 
 
 def text_of(value: object) -> str | None:
@@ -150,9 +151,13 @@ def ids_only_in(text: str, other: str) -> list[str]:
 
 def looks_like_id(word: str) -> bool:
     """Whether it is an identifier by its looks alone."""
+    return bool(_SERIAL.fullmatch(word)) or looks_random(word)
+
+
+def looks_random(word: str) -> bool:
     if " " in word or len(word) > 4096:
         return False
-    if MARKER.match(word) or UUID.search(word) or _SERIAL.fullmatch(word):
+    if MARKER.match(word) or UUID.search(word) or _HEX.fullmatch(word):
         return True
     return bool(len(word) >= 8 and _RANDOM.search(TIME.sub("-", word)))
 
@@ -169,10 +174,10 @@ def is_distinctive(word: str) -> bool:
     return len(word) >= 6 or not word.lstrip("-").isdigit()
 
 
-def _parts(name: str) -> list[str]:
+def parts_of(name: str) -> list[str]:
     return [part.lower() for part in _NAME_PART.findall(name)]
 
 
 def _nouns(name: str) -> frozenset[str]:
-    kept = (part for part in _parts(name) if part not in _NO_NOUNS)
+    kept = (part for part in parts_of(name) if part not in _NO_NOUNS)
     return frozenset(re.sub(r"(?:ie|e)?s$|[ey]$", "", part) for part in kept)

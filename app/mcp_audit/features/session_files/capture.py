@@ -30,6 +30,7 @@ class Capture(Struct):
     incomplete: bool = False
     """Its recorder lost frames that may have been this session's."""
     fingerprint_check: str | None = None
+    utc_offset: int | None = None
 
 
 class FileError(AuditError):

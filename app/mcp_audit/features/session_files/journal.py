@@ -11,6 +11,7 @@ from mcp_audit.base.settings import Settings, state
 from mcp_audit.features.session_files.capture import Capture
 from mcp_audit.protocol.events import Body, Event, Joined, Noted, Opened, Replied
 from mcp_audit.record.search.key_checks import IMPORTED_KEY
+from mcp_audit.record.search.time_zones import IMPORTED_ZONE
 from mcp_audit.relay.journal.writer import write_imported_run
 
 
@@ -40,5 +41,7 @@ def _events(captures: list[Capture], identity: str, notes: list[Noted]) -> Itera
         channels += max(event.channel for event in capture.events)
     if len(checks := {capture.fingerprint_check for capture in captures}) == 1 and (check := checks.pop()):
         yield note(IMPORTED_KEY, {"fingerprint_check": check})
+    if len(offsets := {capture.utc_offset for capture in captures}) == 1 and (offset := offsets.pop()) is not None:
+        yield note(IMPORTED_ZONE, {"utc_offset": offset})
     yield from notes
     yield note("recorder/stop", {})

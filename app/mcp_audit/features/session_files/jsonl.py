@@ -172,12 +172,13 @@ def _capture(source: str, frames: list[_Frame]) -> Capture:
     kept = about.filter or (WITH_GAPS if incomplete else None)
     peer = Peer(server, "http", first.caller, target=about.target, command=about.command, filter=kept)
     check = about.fingerprint_check if re.fullmatch("[0-9a-f]{12}", about.fingerprint_check or "") else None
+    offset = about.utc_offset if abs(about.utc_offset or 0) < 86_400 else None
     if about.transport != "stdio":
-        return Capture(source, peer, list(_HttpSession(peer, about, frames).events()), incomplete, check)
+        return Capture(source, peer, list(_HttpSession(peer, about, frames).events()), incomplete, check, offset)
     # Rules about the order of messages apply only to a session that is there from its start.
     is_whole = _event(frames, "session/start") is not None
     peer = replace(peer, transport="stdio", filter=peer.filter or (None if is_whole else "the export's filter"))
-    return Capture(source, peer, list(_stdio_events(peer, frames)), incomplete, check)
+    return Capture(source, peer, list(_stdio_events(peer, frames)), incomplete, check, offset)
 
 
 def _guess_header(frames: list[_Frame]) -> SessionHeader:
