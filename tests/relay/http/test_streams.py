@@ -115,8 +115,10 @@ def test_a_connection_is_used_again_unless_the_server_closed_it(proxy, server):
         proxy.client.post("/mcp", json=call("any"))
     first, second = server.requests
     assert first.sock is second.sock
+    relay = proxy.family()[0]
+    before = relay.num_fds()
     first.close()
-    eventually(lambda: first.sock not in server.connections)
+    eventually(lambda: relay.num_fds() < before)  # Through a tunnel, the close takes a moment to arrive.
     assert proxy.client.post("/mcp", json=call("any")).content == result()
 
 

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Sequence
 from typing import Any, Final
 
-from mcp_audit.base import offload
 from mcp_audit.protocol.jsontext import unescape
 
 log = logging.getLogger("mcp_audit")
@@ -57,6 +56,8 @@ class Prefilter:
 
     def compile(self) -> None:
         """Hyperscan is not built for every platform. Without it, RE2 reads everything."""
+        from mcp_audit.base import offload  # The shim never compiles, and must not load asyncio.
+
         try:
             import hyperscan
         except ImportError:
