@@ -128,6 +128,7 @@ SAME = {
     "ids that overlap": (three_orders(1, 2, 3), three_orders(2, 3, 4)),
     "hex that is all digits": passed_on("save", "note_id", "note_a81f3c9e", "note_12345678"),
     "base64 that seems to have a prefix": passed_on("save", "id", "Xk29vLq8Ab3dE5fG", "ab_9vLq8Zz3dE5fQ"),
+    "hex that seems to be a UUID": passed_on("save", "id", "e97e0e6df7d7b11110223e88eca8ef1c", A.replace("-", "")),
     "ids from zero": passed_on("save", "id", 0, 3),
     "random id from a lookup": passed_on("find_user", "id", A, B),
     "cursor from a lookup": passed_on("search", "cursor", "page_17", "page_18"),

@@ -15,7 +15,6 @@ _PLACEHOLDER: Final = re.compile(
 _NO_ID: Final = re.compile(r"-\d{1,3}|(?:[A-Za-z]{1,12}[_-])?0[0-]*")
 """Zero, or a negative error code."""
 _INTEGER: Final = re.compile(r"-?\d+")
-_HEX: Final = re.compile(r"[0-9a-fA-F]+")
 _PREFIX: Final = re.compile(r"[A-Za-z]{1,12}[_-]|")
 _HASH: Final = re.compile(r"(?i:(?:sha\d+|md5)[:-].*|[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f]{128})")
 _NAME_BASED_UUID: Final = re.compile(r"(?i:[0-9a-f]{8}-[0-9a-f]{4}-[35][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12})")
@@ -72,19 +71,18 @@ def _is_named(name: str, pattern: re.Pattern[str]) -> bool:
 
 
 def _have_one_form(old: str, new: str) -> bool:
-    if UUID.search(old) or UUID.search(new):
-        old, new = UUID.sub("\0", old), UUID.sub("\0", new)
-        if old.count("\0") != new.count("\0"):
-            return False
+    old, new = (UUID.sub(lambda found: "\0" if "-" in found[0] else found[0], each) for each in (old, new))
+    if old.count("\0") != new.count("\0"):
+        return False
     if re.sub(r"\d+", "0", old) == re.sub(r"\d+", "0", new):
         return True
-    if _INTEGER.fullmatch(old) or _INTEGER.fullmatch(new):  # Random hex can be all digits.
-        return len(old) == len(new) and bool(_HEX.fullmatch(old + new))
+    if _INTEGER.fullmatch(old) or _INTEGER.fullmatch(new):  # Random letters and digits can be all digits.
+        return len(old) == len(new) and (old + new).isalnum()
     return abs(len(old) - len(new)) <= max(2, len(old) // 4) and _keep_prefix(old, new)
 
 
 def _keep_prefix(old: str, new: str) -> bool:
     """Base64 can begin with what looks like `ord_` by chance, but it has both cases."""
     prefixes = [found[0] if (found := _PREFIX.match(each)) else "" for each in (old, new)]
-    is_base64 = all(each.lower() != each != each.upper() for each in (old, new))
-    return prefixes[0] == prefixes[1] or (is_base64 and not all(each.islower() for each in prefixes))
+    is_base64 = len(old) == len(new) and any(each.lower() != each != each.upper() for each in (old, new))
+    return prefixes[0] == prefixes[1] or (is_base64 and not all(each.islower() and len(each) > 3 for each in prefixes))
