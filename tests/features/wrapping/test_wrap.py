@@ -118,3 +118,31 @@ def test_the_commands_find_files_ask_first_and_keep_links_and_permissions(tmp_pa
     assert (real.read_text(), real.stat().st_mode & 0o777) == (original, 0o640)
     real.write_text('{\n"mcpServers": {"a" {}}}')
     assert "line 2" in cli.run("wrap", "--yes", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("shim", "words", "lost"),
+    [
+        ("mcp-audit", ["--"], ""),
+        ("mcp-audit", ["stdio", "--name", "a", "--"], " and its --name"),
+        (
+            SHIM,
+            ["stdio", "--name", "a", "--filter", "status:error", "--db=private", "--"],
+            " and its --name, --filter, --db",
+        ),
+    ],
+)
+def test_a_shim_that_wrap_did_not_write_goes_only_if_its_server_is_named(tmp_path, shim, words, lost):
+    original = json.dumps({"mcpServers": {"a": {"command": shim, "args": [*words, "x"]}, "b": {"command": "y"}}})
+    (path := tmp_path / "mcp.json").write_text(original)
+    FileChange(path, SHIM, ()).write()
+    FileChange(path, None, ()).write()
+    assert path.read_text() == original
+    (named := FileChange(path, None, ["a"])).write()
+    assert named.outcomes[0][1].message == f"runs x without the shim{lost}."
+    assert commands(path.read_text(), False)["a"] == ["x"]
+
+
+def test_the_preview_is_quoted_and_marks_the_arguments(tmp_path):
+    (path := tmp_path / "mcp.json").write_text('{"mcpServers": {"a b": {"command": "x", "args": ["hunter2"]}}}')
+    assert FileChange(path, SHIM, ()).outcomes[0][1].message == f"x … becomes '{SHIM}' stdio --name 'a b' -- x …"

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -43,18 +44,24 @@ def wrap(text: str, is_toml: bool, name: str, server: Value, shim: str) -> Serve
     else:
         addition = _new_arguments(text, is_toml, command, inserted)
     replacement = Edit(command.start, command.end, json.dumps(shim, ensure_ascii=False))
-    return ServerChange(
-        f"{command.string} becomes {shim} stdio --name {name} -- {command.string}", (replacement, addition)
-    )
+    rest = " …" if arguments and arguments.items else ""
+    wrapped = shlex.join([shim, "stdio", "--name", name, "--", command.string])
+    return ServerChange(f"{shlex.quote(command.string)}{rest} becomes {wrapped}{rest}", (replacement, addition))
 
 
-def unwrap(text: str, is_toml: bool, server: Value) -> ServerChange:
+def unwrap(text: str, is_toml: bool, server: Value, is_named: bool = False) -> ServerChange:
+    """A shim that is not as `wrap` writes it is the user's own work, and goes only if the user named its server."""
     command, arguments = server.members.get("command"), server.members.get("args")
     items = (arguments and arguments.items) or []
     words = [item.string for item in items]
     if not (command and arguments and _is_shim(command) and words[:1] in (["stdio"], ["--"]) and "--" in words[:-1]):
         return ServerChange("is not wrapped.")
-    program = items[words.index("--") + 1]
+    options = words[: words.index("--")]
+    is_ours = options[:-1] == ["stdio", "--name"] and command.string != PureWindowsPath(command.string or "").name
+    if not (is_ours or is_named):
+        return ServerChange("is left as it is, since its shim was added or changed by hand. --server NAME removes it.")
+    lost = [word.partition("=")[0] for word in options if word and word.startswith("--") and not is_ours]
+    program = items[len(options) + 1]
     inserted = text[items[0].start : program.end]
     added = _new_arguments(text, is_toml, command, inserted)
     if text.startswith(added.text, added.start):
@@ -64,7 +71,8 @@ def unwrap(text: str, is_toml: bool, server: Value) -> ServerChange:
         after = re.compile(r"(?:\s*,)?" + (r"\s*" if "\n" in inserted else " ?")).match(text, program.end)
         removal = Edit(items[0].start, after.end() if after else program.end, "")
     replacement = Edit(command.start, command.end, text[program.start : program.end])
-    return ServerChange(f"runs {program.string} without the shim.", (replacement, removal))
+    and_options = f" and its {', '.join(lost)}" if lost else ""
+    return ServerChange(f"runs {program.string} without the shim{and_options}.", (replacement, removal))
 
 
 def apply(text: str, edits: list[Edit]) -> str:

@@ -25,7 +25,12 @@ class FileChange:
         except (ValueError, RecursionError) as error:
             raise AuditError(f"Could not read {path}: {error}. Nothing was changed.") from None
         self.outcomes = [
-            (name, editing.wrap(text, is_toml, name, server, shim) if shim else editing.unwrap(text, is_toml, server))
+            (
+                name,
+                editing.wrap(text, is_toml, name, server, shim)
+                if shim
+                else editing.unwrap(text, is_toml, server, bool(only)),
+            )
             for name, server in clients.servers(root)
             if name in only or not only
         ]
