@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 import sys
 
 from mcp_audit.protocol.events import Noted
@@ -92,3 +93,51 @@ def test_a_url_that_only_the_file_names_gets_no_credential(settings, author, exp
     assert planned("http://127.0.0.1:9/mcp") == ("http://127.0.0.1:9/mcp", ["x-key"])
     assert planned("http://127.0.0.1:8/mcp", "--target", "http://127.0.0.1:9/mcp", "--header", "a: b")[1] == ["a"]
     assert "only the file names" in command("replay", file, "--yes", "--header", "Authorization: Bearer x", code=2)
+
+
+def test_no_report_takes_the_place_of_an_input_a_session_file_or_the_record(
+    settings, author, export, command, tmp_path
+):
+    healthy(author)
+    file, har, link = export(), export(name="session.har"), tmp_path / "link"
+    link.hardlink_to(har)
+    before = file.read_bytes(), har.read_bytes()
+    for words in (
+        ("check", har, "-o", link),
+        ("check", file, "--baseline", har, "-o", har),
+        ("check", "-", "-o", file),
+        ("check", har, "-o", file),
+        ("baseline", "-o", file),
+        ("diff", file, har, "-o", har),
+        ("replay", "-", "--yes", "-o", file),
+        ("deps", har, "-o", har),
+    ):
+        assert "would take the place of" in command(*words, code=2, input=before[0])
+    assert "being read" in run("replay", file, "--yes", "-o", har, "--", "python", har, code=2).stderr
+    with har.open("rb") as stdin:
+        assert subprocess.run([*COMMAND, "check", "-", "-o", har], stdin=stdin, capture_output=True).returncode == 2
+    assert (file.read_bytes(), har.read_bytes()) == before
+    assert "recorder's own" in command("check", file, "-o", settings.home / "redaction.key", code=2)
+    assert command("check", file, "--baseline", file, code=2).endswith("-o NEW_FILE")
+    for _ in range(2):
+        command("check", file, "-o", tmp_path / "report.json")
+
+
+def test_export_says_that_an_inferred_session_may_hold_several_runs(settings):
+    with Traffic(settings) as traffic:
+        traffic.call("read")
+        over_stdio(traffic)
+    assert "s1 has no session id" in run("export", "session:s1", "--format", "har").stderr
+    assert run("export", "session:s2").stderr == ""
+
+
+def test_a_file_without_calls_is_named_as_a_file(author, export, command):
+    healthy(author)
+    file = export("session:s1 method:initialize")
+    assert command("replay", file, code=2) == f"{file} has no call to replay. See it with: mcp-audit view {file}"
+
+
+def test_import_names_a_session_before_its_copy(author, export, command):
+    healthy(author)
+    said = command("import", export("session:s1 method:initialize", "part.jsonl"), export())
+    assert [line.split()[0] for line in said.splitlines()] == ["Imported", "Skipped"]

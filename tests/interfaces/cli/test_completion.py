@@ -50,7 +50,13 @@ def test_commands_options_and_choices_are_completed(suggest, shell):
 def test_a_path_is_left_to_the_shell_and_an_unknown_command_is_no_error(suggest):
     assert suggest("bash", "calls", "--config", "") == ["default"]
     assert suggest("bash", "inspect", "--", "python", "ser") == ["default"]
+    assert suggest("bash", "diff", "s1", "") == ["default"]
     assert suggest("bash", "nonsense", "--x") == []
+
+
+def test_names_in_a_list_are_completed(suggest):
+    assert suggest("bash", "check", "--fail-on", "error,dr") == ["error,drift"]
+    assert suggest("bash", "stats", "--by", "m") == ["method", "month"]
 
 
 def test_completing_a_name_imports_no_command():

@@ -167,6 +167,15 @@ async def test_input_rounds_are_one_call(wire, settings, state):
     assert (found.status, len(found.frames)) == ("ok", 4)
 
 
+async def test_a_round_that_no_retry_continues_is_not_blamed_on_the_server(wire, settings):
+    process = wire.stdio().from_client(call("book", 1, _meta=stateless()))
+    process.from_server(result(1, resultType="input_required", requestState="issued"))
+    process.from_client(call("book", 2, requestState="changed", _meta=stateless())).from_server(result(2)).close()
+    first, second = sorted(await record.calls(settings), key=lambda each: each.id)
+    assert (first.status, second.status) == ("unanswered", "ok")
+    assert first.error.startswith("The server asked for input")
+
+
 async def test_a_round_that_could_follow_either_of_two_calls_is_left_unlinked(wire, settings):
     for rpc_id in (1, 2):
         wire.http(call("book", rpc_id, _meta=stateless())).reply(

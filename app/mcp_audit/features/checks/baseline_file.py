@@ -1,5 +1,6 @@
 """A baseline as a file to check in: sorted, indented, and the same on every machine."""
 
+import os
 from pathlib import Path
 
 import msgspec
@@ -56,7 +57,7 @@ def _server(server: str, state: BaselineState) -> _ServerEntry:
 
 
 def load(path: Path) -> dict[str, Definitions]:
-    remedy = f"Write one with: mcp-audit baseline -o {path}"
+    remedy = f"Write one with: mcp-audit baseline -o {'NEW_FILE' if os.path.exists(path) else path}"
     try:
         file = msgspec.json.decode(path.read_text("utf-8-sig"), type=_BaselineDocument)
     except OSError as error:

@@ -1,10 +1,16 @@
-"""Where an export or a log may go."""
+"""Where an export, a report or a log may go."""
 
 import os
+import re
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings, state
+
+_FRAME_START = re.compile(rb'[^{]*\{"id": ?\d+, ?"session_id": ?[^,]+, ?"call_id":')
 
 
 def destination(settings: Settings, name: str) -> Path:
@@ -17,3 +23,28 @@ def destination(settings: Settings, name: str) -> Path:
     if os.path.realpath(path) in map(os.path.realpath, own):
         raise AuditError(f"{name} is the recorder's own database, key or settings file. Choose another name.")
     return path
+
+
+def report_destination(settings: Settings, name: str | Path | None, inputs: Iterable[str | Path | None]) -> Path | None:
+    """None for standard output. A report takes the place of no input, where `-` is stdin, and of no session file."""
+    if name is None or str(name) == "-":
+        return None
+    path = destination(settings, str(name))
+    if os.path.isfile(path):
+        if any(_is_same_file(path, each) for each in inputs if each):
+            raise AuditError(f"The report would take the place of {name}, which is being read. Choose another name.")
+        if _is_session_file(path):
+            raise AuditError(f"The report would take the place of the session file {name}. Choose another name.")
+    return path
+
+
+def _is_same_file(path: Path, other: str | Path) -> bool:
+    with suppress(OSError, ValueError):
+        return os.path.samestat(path.stat(), os.stat(sys.stdin.fileno() if other == "-" else other))
+    return False
+
+
+def _is_session_file(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return _FRAME_START.match(file.read(200)) is not None
+    return False

@@ -38,6 +38,11 @@ from mcp_audit.relay.redaction.redactor import MARKER, Redactor
 _TRACING: Final = ("traceparent", "tracestate", "baggage")
 
 
+class NothingToReplayError(AuditError):
+    def __init__(self, name: str, viewer: str) -> None:
+        super().__init__(f"{name} has no call to replay. See it with: mcp-audit {viewer} {name}")
+
+
 class OutgoingCall(Struct):
     """A request with its secrets put back."""
 
@@ -151,7 +156,7 @@ class _Planner:
             if sum(each.call.method in MAY_ASK for each in chosen) > 1:
                 self._notes.append("If the server issues new ids, later calls get those in place of the recorded ones.")
             return chosen
-        raise AuditError(f"{self._id} has no call to replay. See it with: mcp-audit show {self._id}")
+        raise NothingToReplayError(self._id, "show")
 
     async def _destination(self, chosen: list[RecordedCall], command: Sequence[str]) -> Process | HttpDestination:
         settings, session, options = self._record.settings, self._session, self._options

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mcp_audit.base.errors import AuditError, suggestion
+from mcp_audit.interfaces.cli.completion import list_of
 from mcp_audit.interfaces.cli.options import TAKES_FILTER, json_option, with_settings
 from mcp_audit.interfaces.cli.output import moment, on_record, print_fields, print_json, print_table, write_report
 from mcp_audit.interfaces.cli.sources import files_and_filter_argument, record_of
@@ -37,6 +38,12 @@ def _gates(values: tuple[str, ...]) -> list[str]:
     return [gate for gate in GATES if gate in names or ("all" in names and gate not in NOT_IN_ALL)]
 
 
+def _gate_names() -> tuple[str, ...]:
+    from mcp_audit.features.checks.gates import GATES
+
+    return *GATES, "all", "none"
+
+
 def _tools(option: str, values: tuple[str, ...]) -> list[str]:
     from mcp_audit.features.checks.tool_names import filter_value
 
@@ -49,6 +56,7 @@ def _tools(option: str, values: tuple[str, ...]) -> list[str]:
     "--fail-on",
     metavar="LIST",
     multiple=True,
+    shell_complete=list_of(_gate_names),
     help="Gates, such as error,drift, or none. all leaves out risk and lint. [default: all]",
 )
 @click.option("--max-duration", metavar="TIME", help="Fail if a call takes longer, such as 2s.")
@@ -82,7 +90,9 @@ def check(
     """
     from mcp_audit.base import times
     from mcp_audit.features.checks import gates, reports
+    from mcp_audit.features.exports.destination import report_destination
 
+    output = report_destination(settings, output, [*files, baseline_path])
     limit = None if max_duration is None else times.parse_duration(max_duration)
     options = gates.CheckOptions(
         fail_on=_gates(fail_on),
@@ -120,8 +130,10 @@ def baseline(
     """Show how SERVER's tools differ from its baseline. Without SERVER, list all baselines."""
     from mcp_audit.features import checks
     from mcp_audit.features.checks import baseline_file
+    from mcp_audit.features.exports.destination import report_destination
     from mcp_audit.record.findings.tools.baselines import baseline_states
 
+    path = report_destination(settings, output, ())
     if accept and server is None:
         raise AuditError("--accept needs a server's name. List them with: mcp-audit baseline")
 
@@ -137,7 +149,7 @@ def baseline(
         raise AuditError(
             f"{changed[0]!r} differs from its baseline. Review it with: mcp-audit baseline SERVER, and --accept it."
         )
-    if output and not write_report(output, content):
+    if output and not write_report(path, content):
         return
     if as_json:
         print_json(found)

@@ -1,6 +1,7 @@
 """`completion`, and what click needs to complete our commands."""
 
 import re
+from collections.abc import Callable, Iterable
 
 import click
 from click.shell_completion import get_completion_class
@@ -24,6 +25,16 @@ def completion(context: click.Context, shell: str) -> None:
     script = get_completion_class(shell)
     assert script
     click.echo(script(context.find_root().command, {}, "mcp-audit", VARIABLE).source().encode())
+
+
+def list_of(names: Callable[[], Iterable[str]]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Completes the last name in a list with commas."""
+
+    def complete(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+        head, comma, last = typed.rpartition(",")
+        return [head + comma + name for name in names() if name.startswith(last) and name not in head.split(",")]
+
+    return complete
 
 
 def complete_files(command: click.Command) -> None:

@@ -81,7 +81,9 @@ def deps(
     """
     from mcp_audit.features.deps import markdown, sarif, sources
     from mcp_audit.features.deps.audit import AuditOptions, advisories_for, audit
+    from mcp_audit.features.exports.destination import report_destination
 
+    output = report_destination(settings, output, [source, *dumps, ignore_file])
     options = AuditOptions(
         not omit_dev, ignore, ignore_file, not dumps if find_upgrades is None else find_upgrades, exclude
     )

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from mcp_audit.base.settings import Settings
     from mcp_audit.record.opening import OpenRecord
 
+_INFERRED = (
+    "{} has no session id, so it may hold several runs of its client. To take one, add since: and until: to the filter."
+)
+
 
 @click.command(context_settings=TAKES_FILTER)
 @filter_argument
@@ -77,4 +81,8 @@ async def _write(record: OpenRecord, query: str, chosen: Format, file: IO[bytes]
                 file.write(for_terminal(piece) if on_terminal else piece)
                 advance(tally.done, total)
     file.flush()
+    if "session" in record.filter(query).keys:
+        for session in (await record.sessions(query)).items:
+            if session.inferred:
+                click.echo(_INFERRED.format(session.id), err=True)
     return tally

@@ -34,7 +34,7 @@ def import_(settings: "Settings", files: tuple[str, ...], as_json: bool) -> None
     if as_json:
         print_json(results)
         return
-    for each in results:
+    for each in sorted(results, key=lambda each: each.outcome == "skipped"):  # A copy follows what it is a copy of.
         line = _OUTCOMES[each.outcome].format(f"a session of {each.server} from {each.file}", ", ".join(each.sessions))
         lost = " It may be incomplete: its recorder lost frames." if each.incomplete else ""
         click.echo(printable(line + lost))

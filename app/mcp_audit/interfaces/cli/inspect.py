@@ -26,9 +26,15 @@ _LONGEST_WAIT = 86_400
 class TakesServerCommand(click.Command):
     """Passes the words after `--` as `command`. click would add them to the other arguments."""
 
+    allow_extra_args = True
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
         rest = super().parse_args(ctx, args[:end])
+        if rest and not ctx.resilient_parsing:
+            ctx.fail(
+                f"Got an extra argument, {rest[0]!r}. Put -- before a server's command, as in: -- python server.py"
+            )
         ctx.params["command"] = args[end + 1 :]
         ctx.meta["has_command"] = end < len(args)
         return rest
@@ -139,10 +145,10 @@ def _target(
 def _read_arguments(file: IO[bytes] | None) -> dict[str, Any]:
     import json
 
-    from mcp_audit.protocol.difference import Number
+    from mcp_audit.features.replay.inspection.arguments import finite
 
     try:
-        value = json.load(file, parse_int=Number, parse_float=Number) if file else {}
+        value = json.load(file, parse_int=finite, parse_float=finite, parse_constant=finite) if file else {}
     except (ValueError, RecursionError) as error:
         raise AuditError(f"The file of --arguments is not valid JSON: {error}.") from None
     if not isinstance(value, dict):

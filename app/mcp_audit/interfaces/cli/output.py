@@ -76,8 +76,8 @@ def open_output(settings: "Settings", output: str) -> AbstractContextManager[IO[
 
 
 def write_report(path: Path | None, content: bytes) -> bool:
-    """Write to the file, or to standard output for None or `-`. Returns whether it went to a file."""
-    if path is None or str(path) == "-":
+    """Write to the file, or to standard output for None. Returns whether it went to a file."""
+    if path is None:
         click.echo(content, nl=False)
         return False
     with replacing(path) as file:

@@ -14,6 +14,7 @@ import click
 from mcp_audit.base import text
 from mcp_audit.base.text import printable
 from mcp_audit.interfaces.cli import options
+from mcp_audit.interfaces.cli.completion import list_of
 from mcp_audit.interfaces.cli.options import TAKES_FILTER, Command, json_option, limit_option, with_settings
 from mcp_audit.interfaces.cli.output import (
     moment,
@@ -257,8 +258,19 @@ def _print_frames(frames: list[Frame]) -> None:
         click.echo(f"{start}{outcome} {click.style(shown, dim=True)}")
 
 
+def _groupings() -> tuple[str, ...]:
+    from mcp_audit.record.store.statistics import GROUPINGS
+
+    return GROUPINGS
+
+
 @_list_command(limit_option(None, "The most tools to list."))
-@click.option("--by", metavar="LIST", help="Group by any of server, method, tool, caller, client, day and month.")
+@click.option(
+    "--by",
+    metavar="LIST",
+    shell_complete=list_of(_groupings),
+    help="Group by any of server, method, tool, caller, client, day and month.",
+)
 @click.option("--format", "form", type=click.Choice(["table", "json", "csv"], case_sensitive=False), default="table")
 def stats(settings: Settings, query: str, limit: int | None, as_json: bool, by: str | None, form: str) -> None:
     """Count calls, errors and latency for each tool and method, or for each group."""

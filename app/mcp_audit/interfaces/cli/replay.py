@@ -42,13 +42,17 @@ def replay(
     This repeats side effects, so it asks first. A COMMAND is run as the server in place of the recorded one.
     """
     from mcp_audit.features.replay import accepting, junit, plan, report
+    from mcp_audit.features.replay.planning import NothingToReplayError
 
     if command and "--" not in sys.argv:  # Else a second id would be run as a program.
         raise AuditError(f"replay takes one ID, and got {command[0]!r} too. To run a command, put -- before it.")
-    output, is_file = Report(settings, "replay", [some_id], given), not sources.is_id(some_id)
+    output, is_file = Report(settings, "replay", [some_id], given, command), not sources.is_id(some_id)
 
     def planned(options: "Options") -> "Ready":
-        ready = on_record(settings, lambda record: plan(record, found_id, options, local=True, command=command))
+        try:
+            ready = on_record(settings, lambda record: plan(record, found_id, options, local=True, command=command))
+        except NothingToReplayError as error:
+            raise (NothingToReplayError(some_id, "view") if is_file else error) from None
         ready.plan.id = some_id if is_file else ready.plan.id
         return ready
 
@@ -82,8 +86,8 @@ def replay(
 
 
 @click.command()
-@click.argument("before", metavar="A")
-@click.argument("after", metavar="B")
+@click.argument("before", metavar="SESSION|FILE")
+@click.argument("after", metavar="SESSION|FILE")
 @comparison_options
 @click.option(
     "--latency",

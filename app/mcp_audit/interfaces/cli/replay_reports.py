@@ -1,6 +1,5 @@
 """The options that `replay` and `diff` share: what may differ, and where the report goes."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,15 +41,15 @@ def comparison_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Report:
-    def __init__(self, settings: "Settings", command: str, inputs: list[str], given: dict[str, Any]) -> None:
-        """Takes its options out of `given`."""
-        from mcp_audit.features.exports.destination import destination
+    def __init__(
+        self, settings: "Settings", command: str, inputs: list[str], given: dict[str, Any], runs: Iterable[str] = ()
+    ) -> None:
+        """Takes its options out of `given`. `runs` is a server's command, whose files are inputs too."""
+        from mcp_audit.features.exports.destination import report_destination
 
         self._command, self._inputs = command, inputs
         form, output, as_json = given.pop("form"), given.pop("output"), given.pop("as_json")
-        self._path = None if output in (None, "-") else destination(settings, output)
-        if self._path and os.path.realpath(self._path) in map(os.path.realpath, inputs):
-            raise AuditError(f"The report would take the place of {output}, which is being read. Choose another name.")
+        self._path = report_destination(settings, output, [*inputs, *runs])
         self.form = form or ("json" if as_json else _ENDINGS.get(Path(output or "").suffix.lower(), "text"))
         self.takes_stdout = self.form != "text" and self._path is None
 

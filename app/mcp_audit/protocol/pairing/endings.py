@@ -22,6 +22,9 @@ def failure_of(channel: Channel, ending: Ending, detail: str | None) -> Outcome 
     return ("transport_error", detail or "The connection broke.") if ending == "broken" else None
 
 
+_NOT_CONTINUED = "The server asked for input, and no retry with its requestState and the same arguments followed."
+
+
 class CallEnder:
     def __init__(self, state: State, calls: CallTracker) -> None:
         self._state = state
@@ -51,7 +54,7 @@ class CallEnder:
         for call in self._state.calls_in_session(session.id):
             if call.id not in in_flight and call.rpc_id is not None:
                 status: Status = "cancelled" if call.waiting == "subscription" else "unanswered"
-                self._calls.end_unanswered(call.id, at, (status, reason))
+                self._calls.end_unanswered(call.id, at, (status, _NOT_CONTINUED if call.waiting == "input" else reason))
 
     def stream(self, channel: Channel, at: int) -> None:
         """Set a deadline for the server's open requests on a stream that has ended."""

@@ -116,3 +116,9 @@ def test_any_schema_gives_json_or_a_message(schema, text):
     except AuditError:
         return
     assert dump(load(value)) == value
+
+
+@pytest.mark.parametrize("word", ["a=1e999", "a=-.5e999", "a=nan", "a:=[1e999]", "a:=Infinity"])
+def test_a_number_that_is_not_finite_is_refused(word):
+    with pytest.raises(AuditError, match=r"takes a number|not valid JSON"):
+        sent({"type": "number"}, word)

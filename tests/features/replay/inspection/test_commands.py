@@ -198,3 +198,9 @@ def test_a_header_reaches_the_server_and_no_file(home):
 )
 def test_a_wrong_command_line_names_its_cause(arguments, said):
     assert said in refusal(*arguments)
+
+
+def test_a_command_without_dashes_and_a_file_with_infinity_are_refused(tmp_path):
+    assert "Put -- before a server's command" in run("inspect", "python", "server.py", code=2).stderr
+    (file := tmp_path / "arguments.json").write_text('{"n": 1e999}')
+    assert "no finite number" in refusal("call", "echo", "--arguments", str(file), *scripted())

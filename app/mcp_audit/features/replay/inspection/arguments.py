@@ -1,5 +1,6 @@
 """Turns `NAME=VALUE` words into a tool's arguments, with the types that its schema gives them."""
 
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,7 +11,6 @@ from mcp_audit.base.errors import AuditError, suggestion
 from mcp_audit.features.replay.recording import Object, object_at
 from mcp_audit.protocol import subschemas
 from mcp_audit.protocol.difference import Number, dump, load
-from mcp_audit.protocol.jsontext import has_non_finite
 from mcp_audit.protocol.subschemas import Schema
 
 _NUMBER: Final = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,4})?")
@@ -110,6 +110,13 @@ def parse_json(text: str, name: str) -> Any:
     return value
 
 
+def finite(text: str) -> Number:
+    """Raises ValueError for what a server would read as NaN or Infinity, such as `1e999`."""
+    if not (text.lstrip("-").isdecimal() or math.isfinite(float(text))):
+        raise ValueError(f"{text[:40]} is no finite number")
+    return Number(text)
+
+
 def _place(shape: Shape, holder: Object, path: str, check: bool) -> tuple[Object, str, Shape]:
     """Where a dotted path leads. A property's own name may hold dots too."""
     while path not in shape.names and (first := path.partition(".")[0]) in shape.names:
@@ -157,7 +164,7 @@ def _converted(shape: Shape, text: str, as_item: bool) -> Any:
 def _loosely(text: str, otherwise: Any) -> Any:
     """Spellings that JSON does not allow, such as `True`, `+5`, `007` and `.5`."""
     if otherwise is _NOT_JSON and _NUMBER.fullmatch(text):
-        return Number(str(Decimal(text)))
+        return finite(str(Decimal(text)))
     return _WORDS.get(text.lower(), otherwise)
 
 
@@ -169,8 +176,7 @@ def _integer(number: Number) -> Number:
 
 def _json(text: str) -> Any:
     with suppress(ValueError):
-        if not has_non_finite(b"[%b]" % text.encode(errors="replace")):
-            return load(text)
+        return load(text, finite)
     return _NOT_JSON
 
 
