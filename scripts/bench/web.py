@@ -35,7 +35,7 @@ PAINTED = """async () => {
   const frame = () => new Promise(requestAnimationFrame);
   while (!document.querySelector(".view[aria-busy=false]")) await frame();
   await frame();
-  const trouble = document.querySelector(".trouble").innerText;
+  const trouble = document.querySelector(".error-box").innerText;
   if (trouble) throw new Error(trouble);
   return performance.now();
 }"""
