@@ -6,6 +6,7 @@ import re
 import string
 import tracemalloc
 from itertools import product
+from urllib.parse import quote, quote_plus, unquote_plus
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -36,6 +37,7 @@ FORMS = {
     "escaped twice, with CRLF": lambda text: json.dumps({"a": json.dumps({"b": text.replace("\n", "\r\n")})}),
     "as Go writes it": lambda text: re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps([text])),
     "as PHP writes it": lambda text: json.dumps([text]).replace("/", "\\/"),
+    "in a URL": lambda text: json.dumps({"url": "https://app.example/run?q=" + quote(text, safe="")}),
     "numbered": lambda text: json.dumps({"text": prefixed(text, "{:6}\t")}),
     "numbered with arrows": lambda text: json.dumps({"text": prefixed(text, "{:6}→")}),
     "in a diff": lambda text: json.dumps({"text": prefixed(text, "+")}),
@@ -63,6 +65,12 @@ def test_the_secrets_of_the_corpus_are_hidden_whole(redactor, form):
         assert all(corpus.is_hidden(secret, redacted) for secret in secrets), redacted
         assert is_json(redacted.encode()) or not is_json(form(text).encode()), redacted
         assert redactor.text(redacted) == redacted
+
+
+def test_the_secrets_of_the_corpus_are_hidden_in_a_form_with_plus_for_space(redactor):
+    for text, secrets in corpus.samples("tuned"):
+        redacted = unquote_plus(redactor.text("q=" + quote_plus(text)))
+        assert all(corpus.is_hidden(secret, redacted) for secret in secrets), redacted
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)

@@ -36,7 +36,9 @@ def record_through_a_shim(settings, *messages):
         channel.close("complete")
 
 
-@pytest.mark.parametrize("secret", [SECRET, f'{SECRET}"/\\', "-".join(["correct", "horse", "battery"])])
+@pytest.mark.parametrize(
+    "secret", [SECRET, f'{SECRET}"/\\', "-".join(["correct", "horse", "battery"]), "dHepiT" + "iLwlkyAayI"]
+)
 async def test_it_is_hidden_in_the_answer_in_later_ones_and_on_stderr(settings, secret):
     later = request("tools/call", 2, name="last"), saying(f"tried:\n{secret}.", 2)
     record_through_a_shim(settings, login(secret), saying(f"bad {secret}"), *later, f"rejected {secret}".encode())
@@ -45,7 +47,9 @@ async def test_it_is_hidden_in_the_answer_in_later_ones_and_on_stderr(settings, 
     assert secret[:8] not in cli.run("export", "kind:*").stdout
 
 
-@pytest.mark.parametrize("chosen", ["structuredContent", "2026-07-28", "12345678", "true,1e10", "get_user_v2"])
+@pytest.mark.parametrize(
+    "chosen", ["structuredContent", "modelcontextprotocol", "2026-07-28", "12345678", "true,1e10", "get_user_v2"]
+)
 async def test_a_client_cannot_hide_words_numbers_ids_or_tools(settings, chosen):
     listing = request("tools/list", 2), result(2, tools=[{"name": chosen, "inputSchema": {}}])
     use = request("tools/call", 3, name=chosen), saying("done" if "_" in chosen else chosen, 3)

@@ -43,7 +43,7 @@ def test_nothing_that_has_a_hint_is_ruled_out(detector):
 @settings(max_examples=8, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.data())
 def test_text_made_from_each_hint_is_not_ruled_out(detector, data):
-    for hint, _ in detector._rules[1:]:  # The first only asks for a look behind escapes.
+    for hint in [hint for hint, rule in detector._rules if rule]:  # The others only ask for a look behind escapes.
         with warnings.catch_warnings(action="ignore"):
             pattern = re.compile(hint.replace(b"[:alnum:]", b"A-Za-z0-9"))
         if len(hint) < 1000:  # The corpus covers the long ones, from which Hypothesis draws slowly.
@@ -51,7 +51,7 @@ def test_text_made_from_each_hint_is_not_ruled_out(detector, data):
 
 
 def test_it_compiles_once_enough_has_come_and_serves_any_thread():
-    made = prefilter.Prefilter([b"%", b"needle", b"://a@"])
+    made = prefilter.Prefilter([b"needle", b"://a@"], {})
     assert made.may_match(bytes(prefilter.COMPILE_AFTER))
     for thread in threading.enumerate():
         if thread.name == "prefilter":
@@ -62,6 +62,6 @@ def test_it_compiles_once_enough_has_come_and_serves_any_thread():
 
 
 def test_a_pattern_that_hyperscan_refuses_leaves_everything_to_the_full_scan():
-    made = prefilter.Prefilter([rb"(a)\1", b"://a@"])
+    made = prefilter.Prefilter([rb"(a)\1", b"://a@"], {})
     made.compile()
     assert made.may_match(b"harmless")

@@ -46,6 +46,8 @@ def _pieces_before(*openers: bytes) -> Callable[[bytes], Iterator[bytes]]:
 JSON: Final = Encoding(jsontext.ESCAPE, jsontext.unescape, jsontext.pieces)
 COLOURS: Final = Encoding(_COLOUR, lambda text: _COLOUR.sub(b"", text), _pieces_before(b"\x1b", b"\\"))
 PERCENT: Final = Encoding(regex(rb"(%[0-9A-Fa-f]{2})"), unquote_to_bytes, _pieces_before(b"%"))
+FORM: Final = Encoding(PERCENT.escape, lambda text: unquote_to_bytes(text.replace(b"+", b" ")), PERCENT.pieces)
+"""As in a form or a query, where a plus sign stands for a space."""
 _CHARACTERS: Final = {
     **dict.fromkeys((b"&quot;", b"&#34;", b"&#034;", b"&#x22;"), b'"'),
     **dict.fromkeys((b"&apos;", b"&#39;", b"&#039;", b"&#x27;"), b"'"),

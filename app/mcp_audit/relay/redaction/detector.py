@@ -12,7 +12,7 @@ from mcp_audit.base.errors import AuditError
 from mcp_audit.protocol.jsontext import unescape
 from mcp_audit.relay.redaction import commands, documents, encoded, members, pem, providers, tables, tokens, values
 from mcp_audit.relay.redaction.contexts import CONTEXTS
-from mcp_audit.relay.redaction.decoding import COLOUR_HINT, COLOURS, ENTITIES, JSON, PERCENT, Decoded, Encoding
+from mcp_audit.relay.redaction.decoding import COLOUR_HINT, COLOURS, ENTITIES, FORM, JSON, PERCENT, Decoded, Encoding
 from mcp_audit.relay.redaction.name_hint import name_hint_in_parts
 from mcp_audit.relay.redaction.names import LONGEST, Names
 from mcp_audit.relay.redaction.prefilter import Prefilter
@@ -27,11 +27,11 @@ _MOST_DECODED: Final = 50_000_000
 # Escapes that could hide a name or a shape from a scan of the raw bytes. Go writes & so, and PHP the slash.
 # Go also escapes < and >, which the hints take in either form.
 _JSON_ESCAPES = rb"\\/|\\u00(?i:[24-7]|3[0-9abdf]|09)"
-_URL_ESCAPES = (
-    rb"(?i:(?:password|passwd|pwd|secret|token|key|auth|authorization|code|sig|signature)%(?:25)*(?:3d|22|3a)"
-    rb"|%(?:25)*2f[^\s\"'\\&]*%(?:25)*40|bearer%20|%(?:5f|2d)(?:key|token|secret|password))"
+_URL_ESCAPES = rb"%(?i:0[9ad]|2[0-9a-f]|3[a-f]|40|[57][b-f])"  # Of white space and punctuation.
+_HTML_ESCAPES = (
+    rb"(?i:password|passwd|pwd|secret|token|key|authorization|identified by|kty)"
+    rb"[ =:]*&(?:quot|apos|gt|#0?3[49]|#x2[27]);"
 )
-_HTML_ESCAPES = rb"(?i:password|passwd|pwd|secret|token|key|authorization)[ =:]*&(?:quot|apos|gt|#0?3[49]|#x2[27]);"
 _ESCAPES, _COLOURS, _URLS, _HTML = 0, 1, 2, 3
 """The first hints. They have no rule, but ask for a layer of escapes to be undone."""
 _DOCUMENTS = 4
@@ -40,6 +40,7 @@ _UNKNOWN: Final = (-1,)
 _LONGEST_NAME: Final = 8 * LONGEST
 _ANCHOR: Final = regex(r"(?<!\[)\^|(?<!\\)(?:\\\\)*\$|\\[Az]")
 _COLON: Final = regex(rb'"\s*+:\s*+')
+_NAME_IN_QUERY: Final = regex(rb"[^%=]*+=")
 _PLAIN_MEMBER: Final = regex(rb'(?<!\\)"([\w.-]{1,19}+)": ?"([^"\\ ]*+)"')
 _MAY_BEGIN_ARGUMENTS: Final = regex(rb"-|[\w./\\:-]+\Z|[\w.-]+=")
 
@@ -103,7 +104,9 @@ class Detector:
             self._rules.append((any_known, lambda text: _matches(re2.compile(any_known, options()), "secret", text)))
             substitutes[any_known] = list(map(re2.escape, secrets))
         parts = [part for hint, _ in self._rules for part in substitutes.get(hint, [hint])]
-        self.prefilter = None if patterns or self._anywhere else Prefilter(parts)
+        self.prefilter = (
+            None if patterns or self._anywhere else Prefilter(parts, {_ESCAPES: unescape, _URLS: FORM.plain})
+        )
         scan = re2.Set.SearchSet(options())
         for hint, _ in self._rules:
             scan.Add(hint)
@@ -116,12 +119,13 @@ class Detector:
             if self._anywhere or (self._patterns and any(pattern.search(data) for pattern in self._patterns)):
                 break
             hints: Hints = self._scan(data)
-            if not hints or (min(hints) > _COLOURS and not depth):
+            if not hints or (min(hints) > _URLS and not depth):
                 return hints
-            if max(hints) > _COLOURS:
+            if max(hints) > _URLS:
                 break
             plain = unescape(data) if _ESCAPES in hints else data
             plain = COLOURS.plain(plain) if _COLOURS in hints else plain
+            plain = FORM.plain(plain) if _URLS in hints else plain
             if len(plain) == len(data):
                 return None
             data = plain
@@ -199,6 +203,8 @@ class Detector:
         found += (_matches(pattern, "custom", text) for pattern in self._patterns)
         if _URLS in hints:
             found.append(self._in_runs(text, rb"[^\s\"'\\&]", _URL_ESCAPES, PERCENT, level))
+            if level <= 1 and b"+" in text:  # At every level, the work would double with each.
+                found.append(self._in_runs(text, rb"[^\s\"'\\&]", _URL_ESCAPES, FORM, level))
         if _HTML in hints:
             found.append(self._in_runs(text, rb"[^\n\"<>]", _HTML_ESCAPES, ENTITIES, level))
         if (hints or self._patterns or self._anywhere) and b"\\" in text and b'"' in text:
@@ -208,7 +214,9 @@ class Detector:
     def _in_runs(self, text: bytes, byte: bytes, hint: bytes, encoding: Encoding, level: int) -> Iterator[Span]:
         """Decodes each run of `byte` that holds the hint."""
         for run in linear(b"%b*%b%b*" % (byte, hint, byte)).finditer(text):
-            yield from self._within(run[0], run.start(), encoding, level)
+            name = _NAME_IN_QUERY.match(run[0]) if encoding is not ENTITIES else None
+            skipped = name.end() if name else 0  # The value may be a document of its own, such as YAML.
+            yield from self._within(run[0][skipped:], run.start() + skipped, encoding, level)
 
     def _in_escaped_strings(self, text: bytes, level: int) -> Iterator[Span]:
         strings, start = tokens.EscapedStrings(text), max(0, text.rfind(b"\n", 0, text.find(b"\\")))

@@ -15,7 +15,11 @@ MOST_REMEMBERED: Final = 8
 
 # A client chooses its secrets, and must not be able to hide a word, a number, a date or a part of the protocol.
 _UNLIKE_OTHER_TEXT: Final = re.compile(
-    rb"(?=.*[bcdg-kmo-qv-zA-DF-Z])(?:(?=.*[0-9])[ -~]{8,4096}|(?=.*[-!#$%&*@])[!-~]{16,4096})"
+    rb"""(?x) (?!.*modelcontextproto) (?=.*[bcdg-kmo-qv-zA-DF-Z])  # A letter that JSON has only in strings.
+    (?: (?=.*[0-9]) [ -~]{8,4096}
+      | (?=(?:[^A-Z]*+[A-Z]){4}) [!-~]{12,4096}
+      | (?=.*[-!#$%&*@]) [!-~]{16,4096}
+      | [A-Za-z]{20,4096} )"""
 ).fullmatch
 _BEFORE_AN_ECHO: Final = re.compile(rb'(?<![0-9A-Za-z\\])(?<!"id":")(?<!"id": ")|(?<=\\[nrt])|(?<=\\u00[23][0-9a-f])')
 

@@ -5,10 +5,8 @@ It only decides whether RE2 needs to look, so its patterns may match more than t
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
-
-from mcp_audit.protocol.jsontext import unescape
 
 log = logging.getLogger("mcp_audit")
 
@@ -30,8 +28,9 @@ class _Database(threading.local):
 
 
 class Prefilter:
-    def __init__(self, patterns: Sequence[bytes]) -> None:
-        """The first pattern is for JSON escapes that could hide a match of the others."""
+    def __init__(self, patterns: Sequence[bytes], decoders: Mapping[int, Callable[[bytes], bytes]]) -> None:
+        """The first patterns may be for escapes that could hide a match. `decoders` undo those, by their index."""
+        self._decoders = decoders
         self._patterns = [*patterns, _UNUSUAL]
         self._bytes_left = COMPILE_AFTER
         self._main: _Database | None = None
@@ -44,7 +43,7 @@ class Prefilter:
         escapes: list[int] = []
         try:
             scan, scratch = self._main.parts
-            scan(data, _stop_unless_escape, 0, escapes, scratch)
+            scan(data, self._stop_unless_escape, 0, escapes, scratch)
             if _AT_SIGN in data:
                 scan, scratch = self._user_in_url.parts
                 scan(data, _stop, 0, None, scratch)
@@ -52,7 +51,11 @@ class Prefilter:
             return True
         if not escapes:
             return False
-        return not levels or len(data) > _QUICK_TO_UNESCAPE or self.may_match(unescape(data), levels - 1)
+        if not levels or len(data) > _QUICK_TO_UNESCAPE:
+            return True
+        for pattern in sorted(escapes):
+            data = self._decoders[pattern](data)
+        return self.may_match(data, levels - 1)
 
     def compile(self) -> None:
         """Hyperscan is not built for every platform. Without it, RE2 reads everything."""
@@ -73,6 +76,10 @@ class Prefilter:
         self._stopped = hyperscan.error
         self._user_in_url, self._main = (_Database(hyperscan.loadb(each, hyperscan.HS_MODE_BLOCK)) for each in compiled)
 
+    def _stop_unless_escape(self, pattern: int, _start: int, _end: int, _flags: int, escapes: list[int]) -> bool:
+        escapes.append(pattern)
+        return pattern not in self._decoders
+
     def _count(self, size: int) -> None:
         if 0 < self._bytes_left <= size:
             threading.Thread(target=self.compile, name="prefilter").start()
@@ -87,11 +94,6 @@ def _serialised(*groups: list[bytes]) -> list[bytes]:
     for database, patterns in zip(databases, groups, strict=True):
         database.compile(expressions=patterns, flags=hyperscan.HS_FLAG_SINGLEMATCH)
     return list(map(hyperscan.dumpb, databases))
-
-
-def _stop_unless_escape(pattern: int, _start: int, _end: int, _flags: int, escapes: list[int]) -> bool:
-    escapes.append(pattern)
-    return pattern != 0
 
 
 def _stop(*_match: object) -> bool:
