@@ -14,6 +14,7 @@ from mcp_audit.relay.http.http1 import Http1Connection, request_head
 from mcp_audit.relay.http.server_connection import UNREAD_LIMIT, ServerConnection, ServerReply
 from mcp_audit.relay.http.transport import IdlePool, Origin, Reply, Transport, UpstreamRequest
 
+_CLOSES_WITHIN: Final = 0.25
 _STATUS_LINE: Final = re.compile(rb"HTTP/1\.[01] (\d{3}[ -~]{0,100})")
 
 
@@ -37,21 +38,29 @@ class DirectTransport(Transport):
             pool.close()
 
     async def send(self, request: UpstreamRequest) -> Reply:
-        pool = self._pools[request.origin]
-        while (connection := pool.take()) and connection.failure:
-            pass
-        connection = connection or await self._connect(request.origin)
         forwarder = self.egress if request.origin.scheme == "http" else None
+        connection = self._idle_connection(request.origin, forwarder) or await self._connect(request.origin)
         try:
             connection.write(forwarder.forwarded(request) if forwarder else request)
             while not connection.status:
                 await connection.more()
             if forwarder and connection.status == 407:
                 raise httpx.ProxyError("407 Proxy Authentication Required")
-        except BaseException:
+        except BaseException as error:
             connection.close()
+            if forwarder and isinstance(error, httpx.ReadError):
+                forwarder.keeps_connections = False
             raise
         return ServerReply(connection)
+
+    def _idle_connection(self, origin: Origin, forwarder: EgressProxy | None) -> ServerConnection | None:
+        """tinyproxy closes after each reply without saying so. A proxy must first show that it does not."""
+        pool, in_doubt = self._pools[origin], forwarder is not None and not forwarder.keeps_connections
+        while (connection := pool.take_rested(_CLOSES_WITHIN) if in_doubt else pool.take()) and connection.failure:
+            pass
+        if connection and forwarder:
+            forwarder.keeps_connections = True
+        return connection
 
     async def _connect(self, origin: Origin) -> ServerConnection:
         tls = (self._tls or httpx.create_ssl_context()) if origin.scheme == "https" else None

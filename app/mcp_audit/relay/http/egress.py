@@ -17,6 +17,8 @@ class EgressProxy:
         """`tls` is for the connection to the proxy itself."""
         self.origin = origin_of(url)
         self.tls = tls
+        self.keeps_connections = False
+        """Whether it has been seen to keep a connection open after a reply."""
         self._credentials: Fields = [(b"proxy-authorization", basic_credentials(url).encode())] if url.userinfo else []
 
     def tunnel_request(self, origin: Origin) -> UpstreamRequest:

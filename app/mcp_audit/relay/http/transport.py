@@ -141,6 +141,12 @@ class IdlePool(Generic[C]):
             return self._stack.pop()[1]
         return None
 
+    def take_rested(self, seconds: float) -> C | None:
+        """The one that has been idle longest, if that is at least so long."""
+        if self._stack and 0 < self._stack[0][0] - monotonic() <= IDLE_SECONDS - seconds:
+            return self._stack.popleft()[1]
+        return None
+
     def close(self) -> None:
         while self._stack:
             self._stack.pop()[1].close()

@@ -75,7 +75,7 @@ class Upstream:
             return f"Could not connect to {self.address}{self._detour}: {cause}"
         if isinstance(error, httpx.TimeoutException):
             return f"{self.address} sent nothing within read_timeout."
-        return f"{self.address} did not finish its reply: {cause}"
+        return f"{self.address} did not finish its reply{self._detour}: {cause}"
 
     def _transport(self, server: ServerSettings, settings: Settings) -> Transport:
         connect = server.connect_timeout or settings.connect_timeout
