@@ -35,8 +35,10 @@ def _session(path: Path, line: bytes) -> SessionRow:
         opening = _decode(line)
     except _UNREADABLE:
         opening = None
-    if not isinstance(opening, SessionLine) or opening.format != FORMAT:
+    if not isinstance(opening, SessionLine) or not opening.format.startswith("mcp-audit proof "):
         raise AuditError(f"{path} is not a session's proof. Make one with: mcp-audit checkpoint --session ID -o FILE")
+    if opening.format not in (FORMAT, "mcp-audit proof 1"):
+        raise AuditError(f"The proof {path} was made by a newer mcp-audit. Upgrade to verify it.")
     return opening.session
 
 

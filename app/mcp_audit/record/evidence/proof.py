@@ -29,7 +29,8 @@ from mcp_audit.record.store.schema.evidence import chain_links
 if TYPE_CHECKING:
     from mcp_audit.record.opening import OpenRecord
 
-FORMAT = "mcp-audit proof 1"
+FORMAT = "mcp-audit proof 2"
+"""Format 1 has no `blob_hash`, and no call with a rule or groups."""
 _PAGE = 200
 
 
