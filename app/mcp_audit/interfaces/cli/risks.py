@@ -31,7 +31,8 @@ def risks(settings: Settings, query: str, limit: int, as_json: bool) -> None:
             print_json(page.items)
         else:
             for each in page.items:
-                click.secho(printable(f"{each.id}  {each.rule}  {each.server}  call {each.call_id}"), bold=True)
+                times = f", and {each.count - 1:,} more" if each.count > 1 else ""
+                click.secho(printable(f"{each.id}  {each.rule}  {each.server}  call {each.call_id}{times}"), bold=True)
                 click.echo("\n".join([f"  {printable(each.message)}", *diff_lines(each.diff, "  ")]))
         nothing = "No risk was found. That is no guarantee against prompt injection."
         print_list_note(record, "risks", len(page.items), bool(page.next_cursor), nothing)
