@@ -81,9 +81,9 @@ class _Helper:
                 process.kill()
 
 
-def _start() -> "subprocess.Popen[bytes]":
+def _start(own_session: bool = True) -> "subprocess.Popen[bytes]":
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=own_session)
 
 
 _medium, _large = _Helper(), _Helper()
@@ -97,7 +97,7 @@ def keep_in_this_thread() -> None:
 
 def run_once(function: Callable[..., T], *arguments: Any) -> T:
     """Call a function in a new process that then ends, and wait. Raises OSError if it fails."""
-    with _start() as process:
+    with _start(own_session=False) as process:  # Linux weighs priorities only within a session.
         output, _ = process.communicate(pickle.dumps((function, arguments)))
     if process.returncode:
         raise ChildProcessError("The helper process failed.")

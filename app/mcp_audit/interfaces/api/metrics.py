@@ -56,9 +56,7 @@ class Snapshot(Collector):
         )
         # A series that starts at zero lets an alert see the very first finding.
         zeros: Values = {(server, kind): 0 for server in _servers(health) for kind in KINDS}
-        yield _counter(
-            "findings", "Tool drift and protocol violations.", ("server", "kind"), {**zeros, **stored("findings")}
-        )
+        yield _counter("findings", "Findings of every kind.", ("server", "kind"), {**zeros, **stored("findings")})
 
     def _gauges(self, health: Health) -> Iterator[Metric]:
         for name, text, values in (

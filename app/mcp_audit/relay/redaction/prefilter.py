@@ -4,6 +4,8 @@ It only decides whether RE2 needs to look, so its patterns may match more than t
 """
 
 import logging
+import os
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
@@ -71,7 +73,7 @@ class Prefilter:
         try:
             compiled = offload.run_once(_serialised, user_in_url, others)
         except OSError:
-            log.info("Hyperscan refuses a name in redact.keys or a known secret, so the slower scan is used.")
+            log.info("The patterns for secrets could not be compiled for Hyperscan, so the slower scan is used.")
             return
         self._stopped = hyperscan.error
         self._user_in_url, self._main = (_Database(hyperscan.loadb(each, hyperscan.HS_MODE_BLOCK)) for each in compiled)
@@ -82,7 +84,7 @@ class Prefilter:
 
     def _count(self, size: int) -> None:
         if 0 < self._bytes_left <= size:
-            threading.Thread(target=self.compile, name="prefilter").start()
+            threading.Thread(target=self.compile, name="prefilter", daemon=True).start()
         self._bytes_left -= size
 
 
@@ -90,6 +92,8 @@ def _serialised(*groups: list[bytes]) -> list[bytes]:
     """Runs in a process of its own, since the compiler needs 35 MB that it would never give back."""
     import hyperscan
 
+    if sys.platform != "win32":
+        os.nice(10)  # Calls go first.
     databases = [hyperscan.Database() for _ in groups]
     for database, patterns in zip(databases, groups, strict=True):
         database.compile(expressions=patterns, flags=hyperscan.HS_FLAG_SINGLEMATCH)
