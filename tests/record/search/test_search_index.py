@@ -121,3 +121,12 @@ def test_a_word_is_whole_and_in_arguments_or_results(settings):
             assert len((await record.calls("1042")).items) == 5
 
     asyncio.run(check())
+
+
+@pytest.mark.parametrize(("calls", "waits"), [(10, False), (1000, True)])
+async def test_building_waits_only_after_more_traffic_than_one_batch(settings, calls, waits):
+    with Traffic(settings) as wire:
+        for _ in range(calls):
+            wire.call("any")
+    async with open_store(settings) as record:
+        assert index_building._is_busy(record) == waits

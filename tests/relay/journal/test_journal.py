@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_audit.base.errors import AuditError
-from mcp_audit.base.settings import load
+from mcp_audit.base.settings import load, state
 from mcp_audit.protocol.events import Body, Passed, Peer
 from mcp_audit.relay.journal import reader
 from mcp_audit.relay.journal import writer as journal
@@ -119,3 +119,13 @@ async def test_forwarding_unrecorded_leaves_a_gap_on_record(room):
     recorder.close()
     (gap,) = await record.frames(settings, "kind:event method:recorder/gap")
     assert gap.data["frames"] == 2
+
+
+def test_closing_writes_the_events_that_wait_for_a_shared_write(settings):
+    recorder = Recorder(settings)
+    recorder.defer_while(["unsent"])
+    recorder.note("test/deferred", {})
+    [segment] = state.journal_folder(settings).glob("*.seg")
+    assert b"test/deferred" not in segment.read_bytes()
+    recorder.close()
+    assert b"test/deferred" in segment.read_bytes() and b"recorder/stop" in segment.read_bytes()

@@ -131,6 +131,7 @@ class Recorder:
             self._write(b"", 0, refusable=True)
 
     def close(self) -> None:
+        self._unsent = ()
         self.append(
             Noted(time_ns() // 1000, 0, "recorder/stop", self.body(b'{"run":"%b"}' % self.run.encode())),
             0,
