@@ -1,6 +1,5 @@
 """The access log: who read, searched, exported or replayed what, and who was refused."""
 
-import re
 import time
 from contextlib import suppress
 from functools import cached_property
@@ -16,7 +15,7 @@ from mcp_audit.base.settings import Settings, loader, state
 from mcp_audit.base.users import local_user
 from mcp_audit.filters.parser import LONGEST, parse, split
 from mcp_audit.filters.terms import NameTerm, Text
-from mcp_audit.record.search.secret_values import SecretSearch, literals
+from mcp_audit.record.search.secret_values import PLACEHOLDER, SecretSearch, literals
 from mcp_audit.relay.http.reader_settings import known_keys
 from mcp_audit.relay.journal.access import AccessJournal
 from mcp_audit.relay.redaction.redactor import MARKER
@@ -31,7 +30,6 @@ _PAUSE_SECONDS: Final = 300
 _LONGEST_FOLD_SECONDS: Final = 3600
 _MOST_REMEMBERED: Final = 10_000
 _HIDDEN: Final = "[hidden]"
-_PLACEHOLDER: Final = re.compile(r'"\[hidden:[0-9a-f]{12}\]"')
 
 
 class Visitor(Struct, frozen=True):
@@ -109,7 +107,7 @@ class AccessLog:
 
     async def _without_secret_terms(self, query: str) -> str:
         try:
-            return _PLACEHOLDER.sub(_HIDDEN, await self._secret_search.hide(query))
+            return PLACEHOLDER.sub(_HIDDEN, await self._secret_search.hide(query))
         except AuditError:  # Without the database, a plain word cannot be told from a password that it holds.
             return _HIDDEN
 

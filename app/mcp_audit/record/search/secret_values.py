@@ -42,7 +42,7 @@ MINUS_ADVICE = (
     "To look for a text that starts with a minus, quote it. In a shell, that is '\"-text\"'. "
     "To leave out a text, write '-\"text\"'."
 )
-_PLACEHOLDER = re.compile(r'"\[hidden:[0-9a-f]{12}\]"')
+PLACEHOLDER = re.compile(r'"\[hidden:[0-9a-f]{12}\]"')
 _MOST_HIDDEN = 10_000
 _RANDOM = re.compile(r"(?=.*[0-9])(?=.*[a-zA-Z])\S{12,}")
 _WORD = re.compile(r"[\w+/.-]{20,}=*")
@@ -70,7 +70,7 @@ class SecretSearch:
 
     def parse(self, text: str) -> Filter:
         """Like `parse_quietly`, and it reads placeholders too."""
-        return replace(parse_quietly(_PLACEHOLDER.sub(self._reveal, text), self._settings), text=text)
+        return replace(parse_quietly(PLACEHOLDER.sub(self._reveal, text), self._settings), text=text)
 
     def bind(self, query: Filter) -> Filter:
         """Make the filter's plain text find markers too."""
@@ -99,7 +99,7 @@ class SecretSearch:
 
     async def refuse_negated_secrets(self, query: Filter, is_in_clear: Callable[[str], Awaitable[bool]]) -> None:
         """A secret that starts with a minus reads as a negation, which would pick every call but its own."""
-        words = split(_PLACEHOLDER.sub(self._reveal, query.text))
+        words = split(PLACEHOLDER.sub(self._reveal, query.text))
         negated = [term for term in query.terms if isinstance(term, RecordText) and term.negated]
         for value in (value for term in negated for value in literals(term) if f"-{value}" in words):
             is_recorded = await self.fingerprints([f"-{value}"]) - self.keys.candidates(value)
@@ -141,7 +141,7 @@ class SecretSearch:
         return text if safe == found else " ".join(safe)
 
     async def _is_secret(self, word: str) -> bool:
-        if _PLACEHOLDER.fullmatch(word):
+        if PLACEHOLDER.fullmatch(word):
             return False
         try:
             terms = filters.parse(word).terms
