@@ -5,9 +5,9 @@ from typing import Final
 
 from sqlalchemy import Connection, select
 
+from mcp_audit.record.evidence.entries import mark
 from mcp_audit.record.findings.tools.drift import REVISION, BaselineTable
 from mcp_audit.record.publishing import Publication
-from mcp_audit.record.store.schema import marks
 from mcp_audit.record.store.schema.checks import findings
 from mcp_audit.relay.policy.baselines import PUBLICATION, AcceptedTool, Published, ServerBaseline
 from mcp_audit.relay.policy.definitions import INSTRUCTIONS
@@ -31,7 +31,7 @@ def accepted(connection: Connection) -> dict[str, ServerBaseline]:
 
 
 def _revision(connection: Connection) -> int:
-    return connection.scalar(select(marks.c.value).where(marks.c.name == REVISION)) or 0
+    return mark(connection, REVISION)
 
 
 BASELINES: Final = Publication(PUBLICATION, _revision, lambda connection, until: Published(until, accepted(connection)))
