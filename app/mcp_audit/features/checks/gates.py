@@ -88,6 +88,7 @@ class _GateRunner:
     def __init__(self, record: Queries, query: Filter, options: CheckOptions) -> None:
         self._record, self._query, self._options = record, query, options
         self._read = record.database.read
+        self._tool_calls: dict[str, int] | None = None
         self.lists = Filter(tuple(term for term in query.terms if term.key in _LIST_KEYS))
 
     async def servers(self) -> dict[str, int]:
@@ -212,7 +213,10 @@ class _GateRunner:
         ]
 
     async def _calls_tools_of(self, server: str) -> bool:
-        return server in await gate_queries.calls_per_server(self._record.database, self._and("method:tools/call"))
+        if self._tool_calls is None:
+            query = self._and("method:tools/call")
+            self._tool_calls = await gate_queries.calls_per_server(self._record.database, query)
+        return server in self._tool_calls
 
     async def _with_older(self, gate: Gate, query: Filter) -> Gate:
         """Add what today's rules find in traffic that 0.1.0 indexed."""
