@@ -88,6 +88,12 @@ def reply_in(holder: Object) -> Object | None:
     return next(({key: holder[key]} for key in ("error", "result") if holder.get(key) is not None), None)
 
 
+def final_answer(response: Object) -> Object | None:
+    """`{"result": …}` or `{"error": …}`. The last poll of a task has the answer inside its result."""
+    result = object_at(response, "result")
+    return ("taskId" in result and reply_in(result)) or reply_in(response)
+
+
 def significant_params(params: Object) -> Object:
     """The parameters that say what is asked for."""
     return {key: value for key, value in params.items() if key not in _INCIDENTAL and value not in (None, {})}

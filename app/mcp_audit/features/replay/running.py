@@ -21,7 +21,7 @@ from mcp_audit.features.replay.over_http import HttpLink
 from mcp_audit.features.replay.over_stdio import StdioLink, environment
 from mcp_audit.features.replay.overrides import fingerprint
 from mcp_audit.features.replay.planning import OutgoingCall, Ready
-from mcp_audit.features.replay.recording import Object, RecordedCall, object_at, recorded, reply_in
+from mcp_audit.features.replay.recording import RecordedCall, final_answer, object_at, recorded
 from mcp_audit.features.replay.views import Outcome, Pair
 from mcp_audit.protocol.difference import dump
 from mcp_audit.record.approvals.answers import ANSWERS
@@ -111,7 +111,7 @@ class _Run:
                 await conversation.learn_schemas(sending, DEFAULT_TIMEOUT)
             begun, start = True, time.time()
             response = await conversation.call(sending, self._timeout(sending))
-            self._issued.learn(original, _final_answer(response), Clock([(start, time.time())]))
+            self._issued.learn(original, final_answer(response), Clock([(start, time.time())]))
             self.reached, unasked = True, conversation.unasked()
         except NoAnswerError as error:
             if error.server_gone:
@@ -216,12 +216,6 @@ async def _end_sessions(record: "OpenRecord", recorder: Recorder, session_ids: s
     for session_id in session_ids:
         if (await record.session(session_id)).ended_at is None:
             recorder.note("session/end", {"reason": "The replay ended."}, session=session_id, end=True)
-
-
-def _final_answer(response: Object) -> Object | None:
-    """The last poll of a task has the answer inside its result."""
-    result = object_at(response, "result")
-    return ("taskId" in result and reply_in(result)) or reply_in(response)
 
 
 def _compare(ready: Ready, sent: list[_Sent], replayed: _RecordedReplay, redactor: Redactor) -> Replayed:

@@ -12,7 +12,7 @@ from mcp_audit.features.replay.inspection.client import Client
 from mcp_audit.features.replay.inspection.connecting import Target, connect
 from mcp_audit.features.replay.inspection.questions import Answers
 from mcp_audit.features.replay.inspection.views import CallOutcome, as_json
-from mcp_audit.features.replay.recording import Object, object_at, reply_in
+from mcp_audit.features.replay.recording import Object, final_answer, object_at
 from mcp_audit.protocol.constants import STATELESS_VERSION
 from mcp_audit.protocol.difference import dump
 from mcp_audit.protocol.lines import PAYLOAD_LIMIT
@@ -45,7 +45,7 @@ async def call(record: "OpenRecord", target: Target, wanted: ToolCall) -> CallOu
         raise AuditError(f"The answer is over 16 MiB, which is too large to show. See: mcp-audit show {recorded.id}")
     if recorded.status in ("transport_error", "http_error"):
         raise AuditError(f"The call failed: {recorded.error}")
-    ((field, value),) = _final(response).items()
+    ((field, value),) = (final_answer(response) or {"result": None}).items()
     return CallOutcome(
         call_id=recorded.id,
         session_id=recorded.session_id,
@@ -76,12 +76,6 @@ async def _params(client: Client, wanted: ToolCall) -> Object:
     if object_at(tool, "execution").get("taskSupport") == "required" and client.protocol_version != STATELESS_VERSION:
         params["task"] = {}
     return params
-
-
-def _final(response: Object) -> Object:
-    """`{"result": …}` or `{"error": …}`. From 2026-07-28 on, a task holds its own."""
-    state = object_at(response, "result")
-    return ("taskId" in state and reply_in(state)) or reply_in(response) or {"result": None}
 
 
 def _without_media(result: Any) -> Any:
