@@ -19,8 +19,11 @@ Status = Literal[
 
 DIRECTIONS: Final[tuple[Direction, ...]] = get_args(Direction)
 KINDS: Final[tuple[Kind, ...]] = get_args(Kind)
+MESSAGE_KINDS: Final = ("req", "resp", "notif")
+"""The kinds of frame that hold a JSON-RPC message."""
 STATUSES: Final[tuple[Status, ...]] = get_args(Status)
 FAILURES: Final = frozenset(STATUSES) - {"pending", "ok", "cancelled", "unsupported"}
+ANSWERED: Final = ("ok", "tool_error", "rpc_error")
 OPPOSITE: Final[dict[Direction, Direction]] = {"c2s": "s2c", "s2c": "c2s"}
 
 STATELESS_VERSION: Final = "2026-07-28"

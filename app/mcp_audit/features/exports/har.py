@@ -12,8 +12,9 @@ from msgspec import UNSET, Raw, Struct, UnsetType, field
 from msgspec.json import encode
 
 from mcp_audit.features.exports.formats import Tally
-from mcp_audit.features.exports.payloads import MESSAGES, as_text
+from mcp_audit.features.exports.payloads import as_text
 from mcp_audit.filters import Filter
+from mcp_audit.protocol.constants import MESSAGE_KINDS
 from mcp_audit.protocol.headers import header, split_head
 from mcp_audit.record.store.call_frames import CallFrames, calls_with_frames
 from mcp_audit.record.store.lookups import sessions_of
@@ -195,7 +196,7 @@ def _body(replies: list[Frame], is_stream: bool) -> tuple[str, list[Frame]]:
     filled = [frame for frame in replies if frame.size]
     if is_stream:
         return "".join("data: " + as_text(frame).replace("\n", "\ndata: ") + "\n\n" for frame in filled), []
-    answers = [frame for frame in filled if frame.kind == "resp"] or [f for f in filled if f.kind not in MESSAGES]
+    answers = [frame for frame in filled if frame.kind == "resp"] or [f for f in filled if f.kind not in MESSAGE_KINDS]
     if not answers:
         return "", filled
     filled.remove(answers[-1])

@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 from mcp_audit.features.exports.formats import Tally
-from mcp_audit.features.exports.payloads import MESSAGES
 from mcp_audit.filters import Filter
+from mcp_audit.protocol.constants import MESSAGE_KINDS
 from mcp_audit.record.store import whole_calls
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.views import Frame
@@ -31,5 +31,7 @@ async def write(
     async for batch in frames(record, query, by_frame):
         tally.done += len(batch)
         lines = [line(frame) for frame in batch]
-        tally.incomplete += sum(frame.kind in MESSAGES and not text for frame, text in zip(batch, lines, strict=True))
+        tally.incomplete += sum(
+            frame.kind in MESSAGE_KINDS and not text for frame, text in zip(batch, lines, strict=True)
+        )
         yield b"".join(lines)

@@ -1,14 +1,13 @@
 """What the formats need to know about a frame's payload."""
 
 from mcp_audit.base.text import printable
+from mcp_audit.protocol.constants import MESSAGE_KINDS
 from mcp_audit.record.store.views import NULL, Frame
-
-MESSAGES = frozenset({"req", "resp", "notif"})
 
 
 def is_whole(frame: Frame) -> bool:
     """Whether the frame holds a JSON-RPC message that was neither cut nor erased."""
-    return frame.kind in MESSAGES and not frame.truncated and frame.payload != NULL
+    return frame.kind in MESSAGE_KINDS and not frame.truncated and frame.payload != NULL
 
 
 def as_text(frame: Frame) -> str:

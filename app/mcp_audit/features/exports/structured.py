@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Raw
 
-from mcp_audit.features.exports.payloads import MESSAGES, is_whole
-from mcp_audit.protocol.constants import FAILURES
+from mcp_audit.features.exports.payloads import is_whole
+from mcp_audit.protocol.constants import FAILURES, MESSAGE_KINDS
 from mcp_audit.protocol.jsontext import replace_lone_surrogates
 from mcp_audit.protocol.messages import members
 from mcp_audit.record.store.views import NULL, Frame, json_line
@@ -23,7 +23,7 @@ Event = tuple[str, dict[str, Any]]
 
 def line(frame: Frame) -> bytes:
     """Nothing for a frame that is neither a message nor a fault, such as a line of stderr."""
-    if frame.kind in MESSAGES:
+    if frame.kind in MESSAGE_KINDS:
         kind, data = _of_message(frame)
     elif _is_fault(frame):
         kind, data = _error(frame, {"message": frame.payload, "kind": frame.kind, "httpStatus": frame.http_status})

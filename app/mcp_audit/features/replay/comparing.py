@@ -10,6 +10,7 @@ from mcp_audit.features.replay.issued import IssuedValues, clock_of
 from mcp_audit.features.replay.masking import Masks, shape, user_patterns
 from mcp_audit.features.replay.recording import Object, RecordedCall, key_of, object_at, significant_params
 from mcp_audit.features.replay.views import Masked, Pair, Reason, Side, Tolerance
+from mcp_audit.protocol.constants import ANSWERED
 from mcp_audit.protocol.difference import (
     LISTINGS,
     TEXTS_OF_A_BLOCK,
@@ -25,8 +26,6 @@ from mcp_audit.protocol.difference import (
 )
 from mcp_audit.protocol.eras import META_PREFIX
 from mcp_audit.relay.redaction.redactor import MARKED_VALUE, MARKER
-
-ANSWERED: Final = ("ok", "tool_error", "rpc_error")
 
 _MOST_NOTES: Final = 5
 _NO_ANSWER: Final = ("pending", "cancelled", "unanswered")

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Final
 
-from mcp_audit.features.replay.comparing import ANSWERED, Comparison, require_something_compared
+from mcp_audit.features.replay.comparing import Comparison, require_something_compared
 from mcp_audit.features.replay.issued import map_texts
 from mcp_audit.features.replay.masking import shape
 from mcp_audit.features.replay.recording import (
@@ -17,6 +17,7 @@ from mcp_audit.features.replay.recording import (
     significant_params,
 )
 from mcp_audit.features.replay.views import Pair, SessionDiff, Tolerance, ToolChange
+from mcp_audit.protocol.constants import ANSWERED
 from mcp_audit.protocol.difference import dump
 from mcp_audit.record.search.key_checks import SessionKeys
 from mcp_audit.record.store.queries import Queries

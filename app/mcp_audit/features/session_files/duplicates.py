@@ -5,10 +5,10 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Final
 
 from mcp_audit.base import times
 from mcp_audit.features.session_files.capture import Capture
+from mcp_audit.protocol.constants import MESSAGE_KINDS
 from mcp_audit.protocol.events import Body, Opened, Passed, Replied
 from mcp_audit.protocol.messages import parse, split
 from mcp_audit.protocol.pairing.names import clean, clean_id
@@ -17,8 +17,6 @@ from mcp_audit.record.store.queries import Queries
 
 Key = tuple[int, str, str, int]
 """A message's time, kind and id, and how many before it had the same three."""
-
-_KINDS: Final = ("req", "resp", "notif")
 
 
 class Contents:
@@ -49,7 +47,7 @@ def of_capture(capture: Capture) -> Contents:
     found = Contents(clean(capture.peer.server), capture.events[0].at)
     for at, body in _bodies(capture):
         for data, message in [(b"", parse(body.outline))] if body.truncated else split(body.data):
-            if message and message.kind in _KINDS:
+            if message and message.kind in MESSAGE_KINDS:
                 found.add(at, message.kind, clean_id(message.id), data)
     return found
 
@@ -73,7 +71,7 @@ class StoredSessions:
     async def _read(self, session_id: str) -> Contents:
         session = await self._record.session(session_id)
         found = Contents(session.server, times.from_datetime(session.started_at))
-        async for frames in self._record.all_frames(f"session:{session_id} kind:{','.join(_KINDS)}"):
+        async for frames in self._record.all_frames(f"session:{session_id} kind:{','.join(MESSAGE_KINDS)}"):
             for frame in frames:
                 data = b"" if frame.truncated else frame.as_sent()
                 found.add(times.from_datetime(frame.at), frame.kind, bytes(frame.rpc_id).decode(), data)

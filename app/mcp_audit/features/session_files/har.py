@@ -23,7 +23,7 @@ from mcp_audit.features.session_files.capture import (
     session_end,
     verdict_of,
 )
-from mcp_audit.protocol.constants import METHODS, OPPOSITE, Direction, Status
+from mcp_audit.protocol.constants import MESSAGE_KINDS, METHODS, OPPOSITE, Direction, Status
 from mcp_audit.protocol.events import Body, Closed, Event, Joined, Opened, Passed, Peer, Replied
 from mcp_audit.protocol.jsontext import UNREADABLE, replace_lone_surrogates
 from mcp_audit.protocol.messages import Message, id_text, split
@@ -248,7 +248,7 @@ def _messages_passed(exchange: _Exchange, channel: int) -> Iterator[Event]:
 
 def _other_frames(exchange: _Exchange, channel: int) -> Iterator[Event]:
     for at, frame in exchange.others:
-        if frame.direction and frame.kind in ("req", "resp", "notif"):
+        if frame.direction and frame.kind in MESSAGE_KINDS:
             yield Passed(at, channel, frame.direction, [Body(data := frame.text.encode(), len(data))])
 
 

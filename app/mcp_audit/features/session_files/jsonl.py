@@ -23,7 +23,7 @@ from mcp_audit.features.session_files.capture import (
     session_end,
     verdict_of,
 )
-from mcp_audit.protocol.constants import Direction, Kind, Status
+from mcp_audit.protocol.constants import ANSWERED, MESSAGE_KINDS, Direction, Kind, Status
 from mcp_audit.protocol.events import (
     Body,
     Closed,
@@ -42,8 +42,6 @@ from mcp_audit.protocol.messages import Part, part
 from mcp_audit.protocol.session_file import FORMAT, SessionHeader
 
 _NULL: Final = Raw(b"null")
-_MESSAGES: Final = ("req", "resp", "notif")
-_ANSWERED: Final = ("ok", "tool_error", "rpc_error")
 _EXPORT_AGAIN: Final = "Export the session again."
 
 
@@ -116,7 +114,7 @@ def read(source: str, lines: Iterable[tuple[int, bytes]]) -> list[Capture]:
 def _frame(source: str, number: int, text: bytes) -> _Frame:
     try:
         line = _decode(text)
-        if line.kind in _MESSAGES and not (line.direction and line.session_id):
+        if line.kind in MESSAGE_KINDS and not (line.direction and line.session_id):
             raise ValueError("A message lacks its direction or session_id")
         if line.session and line.session.transport not in ("http", "sse", "stdio", "trail"):
             raise ValueError("Its transport is not http, sse or stdio")
@@ -158,7 +156,7 @@ def _require_answers(source: str, frames: list[_Frame]) -> None:
     """Log files and the exports of 0.1.0 do not mark their end. Only a missing answer shows that one was cut."""
     answered = {each.line.call_id for each in frames if each.line.kind != "req"}
     for each in frames:
-        if each.line.kind == "req" and each.line.status in _ANSWERED and each.line.call_id not in answered:
+        if each.line.kind == "req" and each.line.status in ANSWERED and each.line.call_id not in answered:
             problem = f"This request was answered, but the file lacks the answer: it is cut short. {_EXPORT_AGAIN}"
             raise FileError(source, f"line {each.number}", problem)
 
@@ -269,7 +267,7 @@ def _without_repeats(frames: Iterable[_Frame]) -> Iterator[_Frame]:
         line = each.line
         if header(line.head or "", "last-event-id"):
             resumed.add(line.exchange_id)
-        if line.direction == "s2c" and line.call_id and line.kind in _MESSAGES:
+        if line.direction == "s2c" and line.call_id and line.kind in MESSAGE_KINDS:
             if line.exchange_id in resumed and (line.call_id, each.body.data) in seen:
                 continue
             seen.add((line.call_id, each.body.data))
@@ -295,7 +293,7 @@ def _first_body(exchange: list[_Frame], direction: Direction) -> list[_Frame]:
     if not frames or "event-stream" in (header(frames[0].line.head or "", "content-type") or ""):
         return frames[:1]
     batch = list(takewhile(lambda each: each.at == frames[0].at, frames))
-    return batch if all(each.line.kind in _MESSAGES and not each.body.truncated for each in batch) else frames[:1]
+    return batch if all(each.line.kind in MESSAGE_KINDS and not each.body.truncated for each in batch) else frames[:1]
 
 
 def _join(members: list[_Frame]) -> Body | None:

@@ -17,6 +17,7 @@ from mcp_audit.features.replay.recording import (
     read_session,
     significant_params,
 )
+from mcp_audit.protocol.constants import ANSWERED
 from mcp_audit.protocol.difference import compare, dump, load
 from mcp_audit.record.search.key_checks import SessionKeys
 from mcp_audit.record.store.queries import Queries
@@ -70,7 +71,7 @@ class Script:
             live = load(key_of(method, params))
             found = next((self._by_key[key] for key, asked in self._with_markers if secrets.match(asked, live)), [])
         # Skip attempts that ended in a 401 or a dropped connection, if the client's retry was answered.
-        return [each for each in found if each.call.status in ("ok", "tool_error", "rpc_error")] or found
+        return [each for each in found if each.call.status in ANSWERED] or found
 
     def greeting(self) -> Object:
         """The recorded answer to either handshake, if there is one."""
