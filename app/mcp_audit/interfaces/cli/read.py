@@ -177,11 +177,7 @@ def _print_call(call: CallDetail) -> None:
             "Started": call.started_at.isoformat(" ", "milliseconds"),
             "Duration": _time(call),
             "First byte": text.duration(call.first_byte_ms),
-            "Size": f"{text.size(call.request_bytes)} sent, {text.size(call.response_bytes)} received",
-            "Est. tokens": f"{call.response_tokens_estimate:,} received" if call.response_bytes else None,
-            "During call": call.parent_id,
-            "Rule": call.rule,
-            "Trace": call.trace_id,
+            **call.common_facts(),
         }.items()
     )
     for frame in call.frames:

@@ -113,11 +113,7 @@ def _about_call(call: CallDetail) -> Block:
             "Started": _moment(call.started_at),
             "Server": f"{call.server}, session {call.session_id}",
             "Caller": call.caller,
-            "Size": f"{text.size(call.request_bytes)} sent, {text.size(call.response_bytes)} received",
-            "Est. tokens": f"{call.response_tokens_estimate:,} received" if call.response_bytes else None,
-            "During call": call.parent_id,
-            "Rule": call.rule,
-            "Trace": call.trace_id,
+            **call.common_facts(),
         }.items()
     )
 

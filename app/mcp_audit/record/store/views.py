@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from mcp_audit.base import tokens
+from mcp_audit.base import text, tokens
 from mcp_audit.protocol.constants import Direction, Kind, Status
 from mcp_audit.protocol.jsontext import indented, one_line, replace_lone_surrogates
 from mcp_audit.protocol.messages import members
@@ -188,6 +188,16 @@ class CallDetail(Call):
 
     def __post_init__(self) -> None:
         self.response_tokens_estimate = tokens.in_bytes(self.response_bytes)
+
+    def common_facts(self) -> dict[str, object]:
+        """The labelled values that `show` and the terminal viewer both end a call's summary with."""
+        return {
+            "Size": f"{text.size(self.request_bytes)} sent, {text.size(self.response_bytes)} received",
+            "Est. tokens": f"{self.response_tokens_estimate:,} received" if self.response_bytes else None,
+            "During call": self.parent_id,
+            "Rule": self.rule,
+            "Trace": self.trace_id,
+        }
 
 
 class Figures(Struct):
