@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mcp_audit.base.errors import AuditError
-from mcp_audit.interfaces.cli.options import json_option
+from mcp_audit.interfaces.cli.options import json_option, stacked
 from mcp_audit.interfaces.cli.output import print_json, write_report
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mcp_audit.features.replay.report import Line
 
 _ENDINGS = {".xml": "junit", ".json": "json"}
-_OPTIONS = (
+comparison_options = stacked(
     click.option(
         "--ignore", metavar="PATH", multiple=True, help="Do not compare this, such as 'elapsed' or 'rows[*].id'."
     ),
@@ -32,12 +32,6 @@ _OPTIONS = (
     click.option("-o", "--output", metavar="FILE", help="Write the report here, and print it as text too."),
     json_option,
 )
-
-
-def comparison_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 class Report:
