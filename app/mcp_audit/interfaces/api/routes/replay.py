@@ -5,7 +5,7 @@ from starlette.requests import Request
 
 from mcp_audit.base.errors import AuditError, ForbiddenError
 from mcp_audit.features import replay
-from mcp_audit.interfaces.api.endpoint import READ_PAYLOADS, Access, Endpoint, Parameter
+from mcp_audit.interfaces.api.endpoint import READ_PAYLOADS, Access, Endpoint, Parameter, flag
 from mcp_audit.interfaces.api.readers import ADMIN
 from mcp_audit.protocol.jsontext import UNREADABLE
 from mcp_audit.record.opening import OpenRecord
@@ -58,10 +58,8 @@ async def _diff(request: Request, record: OpenRecord) -> replay.SessionDiff:
     given = request.query_params
     if not (given.get("a") and given.get("b")):
         raise AuditError("Give two sessions, as 'a' and 'b'.")
-    if (strict := given.get("strict", "false").lower()) not in ("true", "false"):
-        raise AuditError("'strict' is true or false.")
     ignore, mask = tuple(given.getlist("ignore")), tuple(given.getlist("mask"))
-    tolerance = replay.Tolerance(ignore=ignore, mask=mask, strict=strict == "true")
+    tolerance = replay.Tolerance(ignore=ignore, mask=mask, strict=flag(request, "strict"))
     return await replay.diff(record, given["a"], given["b"], tolerance)
 
 
