@@ -9,7 +9,7 @@ import click
 from mcp_audit.base import text
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.text import printable
-from mcp_audit.interfaces.cli.options import json_option, stacked, with_settings
+from mcp_audit.interfaces.cli.options import header_pairs, json_option, stacked, with_settings
 from mcp_audit.interfaces.cli.output import on_record, print_fields, print_json, print_table
 from mcp_audit.protocol.constants import STATELESS_VERSION
 from mcp_audit.protocol.eras import HANDSHAKE_VERSIONS
@@ -136,10 +136,7 @@ def _target(
         raise AuditError(f"Name one server: give either {usage}, or -- and its command.")
     if not 0 < (seconds := times.parse_duration(timeout) / times.SECOND) <= _LONGEST_WAIT:
         raise AuditError("The timeout must be more than nothing and at most a day.")
-    if not all(":" in header for header in headers):
-        raise AuditError("--header takes 'Name: value'.")
-    fields = {field.strip(): value for field, _, value in (header.partition(":") for header in headers)}
-    return Target(address, command, fields, name, protocol, seconds)
+    return Target(address, command, header_pairs(headers), name, protocol, seconds)
 
 
 def _read_arguments(file: IO[bytes] | None) -> dict[str, Any]:

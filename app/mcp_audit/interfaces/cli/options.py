@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from mcp_audit.base.errors import AuditError
+
 Command = Callable[..., Any]
 
 
@@ -57,6 +59,16 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one AP
 def limit_option(default: int | None = 50, text: str = "The most to list; 0 for all.") -> Callable[[Command], Command]:
     kind = click.IntRange(0, 10**9)
     return click.option("--limit", "-n", type=kind, default=default, show_default=True, metavar="N", help=text)
+
+
+def pairs(texts: tuple[str, ...], between: str, usage: str) -> dict[str, str]:
+    if not all(between in text for text in texts):
+        raise AuditError(usage)
+    return {name.strip(): value for name, _, value in (text.partition(between) for text in texts)}
+
+
+def header_pairs(texts: tuple[str, ...]) -> dict[str, str]:
+    return pairs(texts, ":", "--header takes 'Name: value'.")
 
 
 TAKES_FILTER = {"ignore_unknown_options": True}

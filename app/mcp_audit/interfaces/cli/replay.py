@@ -9,7 +9,7 @@ import click
 from mcp_audit.base.errors import AuditError
 from mcp_audit.interfaces.cli import sources
 from mcp_audit.interfaces.cli.confirm import confirm, yes_option
-from mcp_audit.interfaces.cli.options import with_settings
+from mcp_audit.interfaces.cli.options import header_pairs, pairs, with_settings
 from mcp_audit.interfaces.cli.output import on_record, print_json
 from mcp_audit.interfaces.cli.replay_reports import Report, comparison_options, print_lines
 
@@ -193,14 +193,8 @@ def _options(
     return Options(
         target=target,
         set=edits,
-        secrets=_pairs(secrets, "=", "--secret takes FINGERPRINT=VALUE."),
-        headers=_pairs(headers, ":", "--header takes 'Name: value'."),
+        secrets=pairs(secrets, "=", "--secret takes FINGERPRINT=VALUE."),
+        headers=header_pairs(headers),
         timeout=None if timeout is None else times.parse_duration(timeout) / times.SECOND,
         **tolerance,
     )
-
-
-def _pairs(texts: tuple[str, ...], between: str, usage: str) -> dict[str, str]:
-    if not all(between in text for text in texts):
-        raise AuditError(usage)
-    return {name.strip(): value for name, _, value in (text.partition(between) for text in texts)}
