@@ -23,6 +23,7 @@ log = logging.getLogger("mcp_audit")
 
 TURN_SECONDS: Final = 0.002
 """How long work may run on the event loop before it calls `take_turn`."""
+_SMALL: Final = 2**15
 _MEDIUM: Final = 2**18
 _BYTES_A_SECOND: Final = 2**20
 """A job's place in the queue is its arrival plus its size at this rate. Small jobs go first, and none starves."""
@@ -113,6 +114,11 @@ async def run(size: int, function: Callable[..., T], *arguments: Any) -> T:
     helper = _medium if size <= _MEDIUM else _large
     helper.submit(size, (future, function, arguments))
     return await asyncio.wrap_future(future)
+
+
+async def run_if_large(size: int, function: Callable[..., T], *arguments: Any) -> T:
+    """Like `run`, but a small job is done at once, on the event loop."""
+    return function(*arguments) if size <= _SMALL else await run(size, function, *arguments)
 
 
 _locks: WeakKeyDictionary[asyncio.AbstractEventLoop, tuple[asyncio.Lock, asyncio.Lock]] = WeakKeyDictionary()

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Final, Self, TypeVar
+from typing import Final, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -21,9 +21,6 @@ from mcp_audit.relay.pipeline.rules import Rules
 from mcp_audit.relay.pipeline.step import Request, Step, WaitingClient
 from mcp_audit.relay.published import Subscription
 
-T = TypeVar("T")
-
-_QUICK_TO_READ: Final = 2**15
 _POLL_EVERY: Final = 0.05
 _PROGRESS_EVERY: Final = 2 * times.SECOND
 _ID_LETTERS: Final = "bcdfghjkmnpqrstvwxz"
@@ -66,7 +63,7 @@ class Approvals(Step):
             reason[:_LONGEST_TEXT],
             approvals.digest(sender.server),
             approvals.digest(sender.caller),
-            await _run(len(request.body), _digest, request.body, sender.redact or bytes),
+            await offload.run_if_large(len(request.body), _digest, request.body, sender.redact or bytes),
             settings.approval_timeout.microseconds,
             settings.max_approvals_per_caller,
             settings.max_approvals,
@@ -120,16 +117,12 @@ async def _check_again(request: Request, client: WaitingClient) -> Refusal | Non
     for step in client.current_steps():
         if isinstance(step, Rules):
             sender = replace(request.sender, redact=None)
-            decision = await _run(len(request.body), step.policy.decide, request.body, sender)
+            decision = await offload.run_if_large(len(request.body), step.policy.decide, request.body, sender)
             if decision.error:
                 return refuse(request.summary, *decision.error)
         elif isinstance(step, DriftBlock) and (refusal := await step.on_request(request)):
             return refusal
     return None
-
-
-async def _run(size: int, function: Callable[..., T], *arguments: object) -> T:
-    return function(*arguments) if size <= _QUICK_TO_READ else await offload.run(size, function, *arguments)
 
 
 def _digest(body: bytes, redact: Callable[[bytes], bytes]) -> str:

@@ -14,7 +14,6 @@ from mcp_audit.relay.policy.definitions import define
 
 RULE: Final = "on_drift"
 _MOST_PAGES: Final = 256
-_QUICK_TO_DIGEST: Final = 2**15
 
 _Digests = dict[str, str]
 
@@ -79,10 +78,7 @@ class DriftBlock(ListStep):
             if len(self._pages) >= _MOST_PAGES:
                 self._pages, self._compared = {}, {}
             entries, redact = list(map(bytes, page.entries)), response.sender.redact or bytes
-            if len(response.data) <= _QUICK_TO_DIGEST:
-                self._pages[page_digest] = _digest_entries(entries, redact)
-            else:
-                self._pages[page_digest] = await offload.run(len(response.data), _digest_entries, entries, redact)
+            self._pages[page_digest] = await offload.run_if_large(len(response.data), _digest_entries, entries, redact)
         return self._pages[page_digest]
 
 
