@@ -61,10 +61,14 @@ def node_name(settings: Settings) -> str:
     return secret(settings, "node.id")[:16]
 
 
+def default_database(settings: Settings) -> Path:
+    return (settings.home / "audit.db").resolve()
+
+
 def database(settings: Settings) -> Path | str:
     """The SQLite file, or the URL of a database server."""
     if settings.db is None:
-        return (settings.home / "audit.db").resolve()
+        return default_database(settings)
     if CONNECTION_STRING.match(settings.db):
         raise AuditError(
             "--db is neither a path nor a URL. For PostgreSQL, write postgresql://USER:PASSWORD@HOST:PORT/NAME. "
@@ -97,4 +101,4 @@ def private_digest(settings: Settings, data: bytes) -> str:
 
 def is_recorded_into(settings: Settings) -> bool:
     """Whether the database is this state folder's record, and not a backup or a copy."""
-    return database(settings) == (settings.home / "audit.db").resolve() or journal_note(settings, RECORDED).exists()
+    return database(settings) == default_database(settings) or journal_note(settings, RECORDED).exists()

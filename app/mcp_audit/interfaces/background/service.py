@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
-from mcp_audit.base.settings import Settings, loader
+from mcp_audit.base.settings import Settings, loader, state
 from mcp_audit.base.settings.running import readers_file
 from mcp_audit.base.tasks import wait
 from mcp_audit.base.tuning import give_back_memory, skip_httpx_command_line, tune_for_throughput
@@ -83,7 +83,7 @@ async def _open(stack: AsyncExitStack, settings: Settings, *, warn: bool) -> Ope
 
 
 async def _warn_if_left_behind(record: OpenRecord) -> None:
-    own = (record.settings.home / "audit.db").resolve()
+    own = state.default_database(record.settings)
     if record.database.path != own and own.exists() and not await record.last_frame_id():
         log.warning(
             "The database %s is empty, and the state folder holds a record in %s. "
