@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from mcp_audit.record.opening import OpenRecord
 
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
-
 @click.command()
 @click.argument("path", type=click.Path(path_type=Path))
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")

@@ -198,14 +198,9 @@ class ChannelWriter(msgspec.Struct, gc=False, eq=False):
         self._append(Replied(at, self.number, status, head, bodies, session, end, verdict, secrets), bodies)
 
     def passed(
-        self,
-        direction: Direction,
-        bodies: list[Body],
-        end: bool = False,
-        verdict: Verdict | None = None,
-        at: int | None = None,
+        self, direction: Direction, bodies: list[Body], end: bool = False, verdict: Verdict | None = None
     ) -> None:
-        self._append(Passed(at or time_ns() // 1000, self.number, direction, bodies, end, verdict), bodies)
+        self._append(Passed(time_ns() // 1000, self.number, direction, bodies, end, verdict), bodies)
 
     def replaced(self, direction: Direction, body: Body, step: str) -> None:
         self._append(Replaced(time_ns() // 1000, self.number, direction, body, step), [body])
