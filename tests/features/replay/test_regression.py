@@ -11,6 +11,8 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 import mcp_audit
 from mcp_audit.features import replay
 from tests.features.replay.stage import KEY, again, original
@@ -142,3 +144,24 @@ def test_files_that_name_one_key_show_a_changed_secret(settings, tmp_path):
     files[0].write_text(re.sub(r',"fingerprint_check":"\w+"', "", files[0].read_text()))  # As 0.1.0 wrote them.
     files[1].write_text(re.sub(r',"fingerprint_check":"\w+"', "", files[1].read_text()))
     assert "Their values could not be compared" in run("diff", *files).stdout
+
+
+def test_accepting_changes_the_status_in_a_file_that_was_saved_with_spaces(settings, tmp_path):
+    file = tmp_path / "session.jsonl"
+    with Scripted(lambda asked: asked.reply(json.dumps(error(asked.json["id"])).encode())) as server:
+        with Traffic(settings) as traffic:
+            traffic.call("refused", target=server.url)
+        recorded = run("export", "session:s1", "--format", "jsonl").stdout
+        file.write_text("".join(json.dumps(json.loads(line)) + "\n" for line in recorded.splitlines()))
+        run("replay", file, "--yes", "--accept", "--target", server.url)
+    assert [json.loads(line)["status"] for line in file.read_text().splitlines()] == ["rpc_error"] * 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_report_does_not_replace_a_session_file_in_any_encoding(settings, tmp_path, encoding):
+    with Traffic(settings) as traffic:
+        traffic.call("any")
+    saved = run("export", "session:s1", "--format", "jsonl").stdout.encode(encoding)
+    (file := tmp_path / "other.jsonl").write_bytes(saved)
+    run("check", "-o", file, code=2)
+    assert file.read_bytes() == saved

@@ -1,5 +1,6 @@
 """Where an export, a report or a log may go."""
 
+import json
 import os
 import re
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings, state
 
-_FRAME_START = re.compile(rb'[^{]*\{"id": ?\d+, ?"session_id": ?[^,]+, ?"call_id":')
+_FRAME_START = re.compile(r'[^{]*\{"id": ?\d+, ?"session_id": ?[^,]+, ?"call_id":')
 
 
 def destination(settings: Settings, name: str) -> Path:
@@ -46,5 +47,6 @@ def _is_same_file(path: Path, other: str | Path) -> bool:
 
 def _is_session_file(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
-        return _FRAME_START.match(file.read(200)) is not None
+        start = file.read(800)
+        return _FRAME_START.match(start.decode(json.detect_encoding(start), "replace")) is not None
     return False

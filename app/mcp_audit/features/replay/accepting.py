@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
@@ -76,9 +77,9 @@ class SessionFile:
         written = Raw(payload) if is_json(payload.encode()) else payload  # A message with NaN is kept as a string.
         has_markers = MARKER.search(payload) is not None
         self._edit(number, payload=written, size=len(payload.encode()), redacted=has_markers)
-        line, statuses = self._lines[number], [f'"status":"{each}"'.encode() for each in (call.call.status, status)]
+        line, old_status = self._lines[number], re.compile(rb'("status":\s*)"%b"' % call.call.status.encode())
         for other in self._by_call[line.session_id, line.call_id]:
-            self._texts[other] = self._texts[other].replace(statuses[0], statuses[1], 1)
+            self._texts[other] = old_status.sub(rb'\1"%b"' % status.encode(), self._texts[other], count=1)
 
     def _line_of(self, frame: Frame) -> int:
         wanted = frame.kind, frame.direction, json.loads(bytes(frame.rpc_id))
