@@ -37,7 +37,8 @@ def record_through_a_shim(settings, *messages):
 
 
 @pytest.mark.parametrize(
-    "secret", [SECRET, f'{SECRET}"/\\', "-".join(["correct", "horse", "battery"]), "dHepiT" + "iLwlkyAayI"]
+    "secret",
+    [SECRET, f'{SECRET}"/\\', "-".join(["correct", "horse", "battery"]), "dHepiT" + "iLwlkyAayI", f"{SECRET}ä€"],
 )
 async def test_it_is_hidden_in_the_answer_in_later_ones_and_on_stderr(settings, secret):
     later = request("tools/call", 2, name="last"), saying(f"tried:\n{secret}.", 2)

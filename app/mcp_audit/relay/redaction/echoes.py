@@ -1,10 +1,10 @@
 """Hides a secret that a client sent where the server repeats it, as in `Invalid key: …`, with no name beside it."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Final
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,9 +16,9 @@ MOST_REMEMBERED: Final = 8
 # A client chooses its secrets, and must not be able to hide a word, a number, a date or a part of the protocol.
 _UNLIKE_OTHER_TEXT: Final = re.compile(
     rb"""(?x) (?!.*modelcontextproto) (?=.*[bcdg-kmo-qv-zA-DF-Z])  # A letter that JSON has only in strings.
-    (?: (?=.*[0-9]) [ -~]{8,4096}
-      | (?=(?:[^A-Z]*+[A-Z]){4}) [!-~]{12,4096}
-      | (?=.*[-!#$%&*@]) [!-~]{16,4096}
+    (?: (?=.*[0-9]) [ -~\x80-\xff]{8,4096}
+      | (?=(?:[^A-Z]*+[A-Z]){4}) [!-~\x80-\xff]{12,4096}
+      | (?=.*[-!#$%&*@]) [!-~\x80-\xff]{16,4096}
       | [A-Za-z]{20,4096} )"""
 ).fullmatch
 _BEFORE_AN_ECHO: Final = re.compile(rb'(?<![0-9A-Za-z\\])(?<!"id":")(?<!"id": ")|(?<=\\[nrt])|(?<=\\u00[23][0-9a-f])')
@@ -36,8 +36,10 @@ class Secret(Struct, frozen=True, gc=False):
         """None if other text could be mistaken for it."""
         if kind in ("omitted", "custom") or not _UNLIKE_OTHER_TEXT(value):
             return None
-        escaped = msgspec.json.encode(value.decode())[1:-1]
-        return Secret(tuple(dict.fromkeys((escaped, escaped.replace(b"/", b"\\/")))), value, fingerprint, kind)
+        text = value.decode(errors="replace")
+        escaped = [json.dumps(text, ensure_ascii=only_ascii)[1:-1].encode() for only_ascii in (False, True)]
+        spellings = dict.fromkeys([*escaped, *(each.replace(b"/", b"\\/") for each in escaped)])
+        return Secret(tuple(spellings), value, fingerprint, kind)
 
 
 class Echoes(dict[str, Secret]):
