@@ -2,10 +2,8 @@
 
 import errno
 import ipaddress
-import random
 import re
 import socket
-from contextlib import suppress
 
 from mcp_audit.base.errors import AuditError
 
@@ -56,11 +54,11 @@ def url_for(host: str, port: int, tls: bool = False) -> str:
 
 
 def free_port() -> int:
-    """A port below the ephemeral range, so that it is still free a moment later."""
-    for _ in range(1000):
-        with (
-            suppress(OSError),
-            socket.create_server(("127.0.0.1", random.SystemRandom().randrange(11_000, 32_000))) as probe,
-        ):
-            return int(probe.getsockname()[1])
-    raise AuditError("No port is free on 127.0.0.1. Check that the loopback interface is up.")
+    """A port on which a server may listen a moment later.
+
+    A closed connection leaves it in TIME_WAIT. For a minute, the system then gives it to no process that asks for any
+    free port, but a server that names it can still listen there.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
+        return int(probe.getsockname()[1])
