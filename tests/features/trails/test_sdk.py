@@ -105,19 +105,32 @@ def test_the_agent_is_warned_once_and_carries_on(home, fault, set_in_children):
     assert "the agent carries on" in warning
 
 
-def test_what_cannot_be_stored_is_left_out_and_the_rest_is_kept(caplog):
+def test_what_cannot_be_stored_is_left_out_and_the_rest_is_kept():
     circle = []
     circle.append(circle)
     with trace("agent", "Try") as trail:
         trail.record("EXECUTION", "big", {"toolName": "write", "after": "x" * 300_000})
         trail.record("EXECUTION", "round", {"toolName": "read", "value": circle})
-        assert [trail.record("THINKING", "lost") for _ in range(3)] == [None] * 3
     assert trail.record("EXECUTION", "late") is None
     assert [each.metadata for each in stored(trail).timeline] == [
         {"toolName": "write", "after": "[left out: 300,002 bytes]"},
         {"toolName": "read", "value": "[left out: it has no JSON form]"},
     ]
-    assert sum("THINKING" in line for line in caplog.messages) == 1
+
+
+def test_an_event_with_an_unknown_phase_or_level_is_kept(caplog):
+    with trace("agent", "Try") as trail:
+        ids = [
+            trail.record("THINKING", "First"),
+            trail.record("THINKING", "Second", level="error"),
+            trail.record("DECISION", "Third", level="critical"),
+        ]
+    assert [(each.id, each.phase, each.level, each.message) for each in stored(trail).timeline] == [
+        (ids[0], "EXECUTION", "info", "[phase: THINKING] First"),
+        (ids[1], "EXECUTION", "error", "[phase: THINKING] Second"),
+        (ids[2], "DECISION", "warn", "[level: critical] Third"),
+    ]
+    assert [sum(word in line for line in caplog.messages) for word in ("THINKING", "critical")] == [1, 1]
 
 
 def test_secrets_of_the_environment_are_redacted_from_errors(monkeypatch):

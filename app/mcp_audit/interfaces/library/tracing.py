@@ -9,6 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Final, Literal, Self
 
+from mcp_audit.base.errors import AuditError
 from mcp_audit.base.text import printable
 from mcp_audit.features.trails import entries
 from mcp_audit.features.trails.context import current_trace
@@ -116,7 +117,9 @@ class Trace:
 
     def _event(self, phase: str, level: str, message: str, metadata: Metadata) -> tuple[str | None, Ticket | None]:
         def make(message: str, metadata: Metadata) -> entries.Entry:
-            return entries.event(self.id, phase, level, str(message), metadata)
+            known_phase, phase_note = _or_default("phase", phase, entries.PHASES, "EXECUTION")
+            known_level, level_note = _or_default("level", level, entries.LEVELS, "warn")
+            return entries.event(self.id, known_phase, known_level, phase_note + level_note + str(message), metadata)
 
         entry, ticket = self._submit(lambda: _build_storable(make, message, metadata))
         return entries.event_id(self.id, entry.at) if entry else None, ticket
@@ -200,6 +203,15 @@ def _build_storable(make: Callable[[str, Any], entries.Entry], text: str, detail
         return make(_or_placeholder(text), parts)
     except Exception:
         return make(_or_placeholder(text), None)
+
+
+def _or_default(what: str, given: str, known: tuple[str, ...], default: str) -> tuple[str, str]:
+    """A known phase or level, and a prefix for the message that keeps an unknown one."""
+    try:
+        return entries.choice(what, given, known), ""
+    except AuditError as error:
+        warn_once(what, error)
+        return default, f"[{what}: {given}] "
 
 
 def _or_placeholder(value: Any) -> Any:
