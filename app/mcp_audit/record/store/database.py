@@ -154,9 +154,10 @@ def _sqlite(path: Path) -> Engine:
     )
 
     @event.listens_for(engine, "connect")
-    def configure(connection: Any, _record: object) -> None:
+    def configure(connection: Any, pool_entry: Any) -> None:
         try:
             connection.run_async(lambda raw: raw.executescript("".join(f"PRAGMA {line};" for line in _PRAGMAS)))
+            sql.add_keep_row(connection, pool_entry.info)
         except sqlite3.Error:
             connection.close()  # Its thread would keep the process alive.
             raise

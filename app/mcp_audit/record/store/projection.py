@@ -63,7 +63,7 @@ def frame_views(connection: Connection, rows: Sequence[Any], preview: int | None
     views = []
     for *columns, blob_at, blob_id in rows:
         view: Any = Frame(*columns)
-        payload = view.payload
+        payload, view.redacted, view.truncated = view.payload, bool(view.redacted), bool(view.truncated)
         if blob_id in blobs:
             payload = payloads.whole(
                 payload, payloads.expand(blobs[blob_id], None if preview is None else preview + 1), blob_at

@@ -15,6 +15,7 @@ from mcp_audit.filters.terms import Term, Text
 from mcp_audit.filters.text import Needle
 from mcp_audit.record.search.secret_values import RecordText
 from mcp_audit.record.search.text import ArgumentSearch, Search
+from mcp_audit.record.store import sql
 from mcp_audit.record.store.conditions import Conditions
 from mcp_audit.record.store.database import Database
 from mcp_audit.record.store.index_hints import index_hints, request_id_hints
@@ -114,7 +115,7 @@ class Selection:
 
         def read(connection: Connection, window: Condition, after: Key | None) -> tuple[list[T], Key | None]:
             query = self._ordered(self.select(*columns).where(self._beyond(after, newest_first), window), newest_first)
-            rows = connection.execute(query.limit(size)).all()
+            rows = sql.many_rows(connection, query.limit(size))
             if not rows:
                 return [], None
             items, last = convert(connection, rows)

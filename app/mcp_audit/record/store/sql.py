@@ -11,6 +11,7 @@ from sqlalchemy import (
     ARRAY,
     ColumnElement,
     Connection,
+    Select,
     Table,
     TableValuedAlias,
     any_,
@@ -21,6 +22,7 @@ from sqlalchemy import (
     literal_column,
     select,
 )
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.util import await_
 
 Condition = ColumnElement[bool]
@@ -56,6 +58,33 @@ def listed(connection: Connection, column: ColumnElement[Any], values: Collectio
     if is_sqlite(connection):
         return func.json_each(msgspec.json.encode(list(values)).decode()).table_valued("value")
     return func.unnest(literal(list(values), ARRAY(column.type))).table_valued("value").render_derived()
+
+
+def add_keep_row(driver_connection: Any, info: dict[str, Any]) -> None:
+    """Give a new SQLite connection the function that `many_rows` calls."""
+    kept = info["kept_rows"] = list[tuple[Any, ...]]()
+    driver_connection.create_function("keep_row", -1, lambda *row: kept.append(row))
+
+
+def many_rows(connection: Connection, query: Select[*tuple[Any, ...]]) -> Sequence[Sequence[Any]]:
+    """The rows of a query, as tuples. SQLite's booleans stay 0 and 1, and it keeps an order only with a limit.
+
+    sqlite3 takes two locks for each value of a result, but none for the arguments of a function, so handing each row
+    to a function takes a third of the time.
+    """
+    if is_sqlite(connection):
+        kept: list[tuple[Any, ...]] = connection.info["kept_rows"]
+        kept.clear()  # A query that was cancelled goes on in its thread for a while.
+        try:
+            connection.execute(select(func.count(func.keep_row(*query.subquery().c))))
+            return kept.copy()
+        except OperationalError as error:
+            # That gives no reason, such as text that is not UTF-8. The plain query does.
+            if "user-defined function" not in str(error.orig):
+                raise
+        finally:
+            kept.clear()
+    return connection.execute(query).all()
 
 
 def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
