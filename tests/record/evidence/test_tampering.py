@@ -71,6 +71,15 @@ async def test_a_change_to_any_column_of_another_row_is_found(busy_record, table
     await verified(record)
 
 
+async def test_text_after_a_nul_and_text_that_is_not_utf8_are_found(settings):
+    async with open_store(settings) as record, shop(record):
+        number = await scalar(record, "SELECT min(id) FROM frames WHERE kind = 'req'")
+        change = f"UPDATE frames SET payload = payload || {{}} WHERE id = {number}"
+        assert (await after(record, change.format("char(0) || 'more'"))).frame == number
+        assert "not UTF-8" in (await after(record, change.format("CAST(x'ff' AS TEXT)"))).problem
+        await verified(record)
+
+
 async def test_removed_inserted_and_reordered_frames_are_named(busy_record):
     record, _ = busy_record
     last = await record.last_frame_id()

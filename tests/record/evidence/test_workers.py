@@ -12,7 +12,7 @@ from tests.record.evidence.scenes import execute
 @pytest.fixture
 def use_workers(monkeypatch):
     monkeypatch.setattr(links, "WINDOW", 2)
-    monkeypatch.setattr(frame_checks, "WORKERS", 2)
+    monkeypatch.setattr(frame_checks, "PROCESSES", 2)
     monkeypatch.setattr(frame_checks, "_WINDOWS_PER_TASK", 1)
     return lambda: monkeypatch.setattr(frame_checks, "WORTH_WORKERS", 0)
 
@@ -29,13 +29,13 @@ async def test_workers_give_the_same_report(busy_record, use_workers):
 
 async def test_a_deletion_while_workers_start_is_no_fault(busy_record, use_workers, monkeypatch):
     record, _ = busy_record
-    before, check_in_workers = await verify(record), frame_checks.check_in_workers
+    before, check_with_workers = await verify(record), frame_checks.check_with_workers
 
     def delete_first(*arguments):
         await_(delete_session(record, "s2"))
-        return check_in_workers(*arguments)
+        return check_with_workers(*arguments)
 
     use_workers()
-    monkeypatch.setattr(frame_checks, "check_in_workers", delete_first)
+    monkeypatch.setattr(frame_checks, "check_with_workers", delete_first)
     assert await verify(record) == before
     assert before.ok

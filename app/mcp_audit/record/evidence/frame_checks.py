@@ -1,4 +1,4 @@
-"""Checks frames against their links. A large record is shared out to worker processes."""
+"""Checks frames against their links. A large record is shared with worker processes."""
 
 import asyncio
 import gc
@@ -29,7 +29,8 @@ from mcp_audit.record.store.schema import sessions
 Window = list[Link]
 Checked = Generator[tuple[Window, VerificationReport]]
 
-WORKERS = min(os.cpu_count() or 1, 4)
+PROCESSES = min(os.cpu_count() or 1, 4)
+"""This one, and the workers."""
 WORTH_WORKERS = 150_000
 """So many frames take longer to check than workers take to start."""
 _WINDOWS_PER_TASK = 8
@@ -55,21 +56,28 @@ def check(connection: Connection, window: Window) -> VerificationReport:
     return report
 
 
-def check_in_workers(connection: Connection, place: Path | str, windows: Iterator[Window]) -> Checked:
+def check_with_workers(connection: Connection, place: Path | str, windows: Iterator[Window]) -> Checked:
     """Workers read later snapshots, where an erasure since ours looks like a fault. So only their passes count."""
-    waiting = deque[tuple[list[Window], Future[list[VerificationReport]]]]()
-    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"), _end_with_parent) as pool:
+    workers, waiting = PROCESSES - 1, deque[tuple[list[Window], Future[list[VerificationReport]]]]()
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _end_with_parent) as pool:
         try:
-            while True:
-                while len(waiting) < 2 * WORKERS and (task := list(islice(windows, _WINDOWS_PER_TASK))):
+            while task := list(islice(windows, _WINDOWS_PER_TASK)):
+                if sum(not future.done() for _, future in waiting) < 2 * workers:
                     waiting.append((task, pool.submit(_check_task, place, task)))
-                if not waiting:
-                    return
-                task, future = waiting.popleft()
-                for window, report in zip(task, await_(asyncio.wrap_future(future)), strict=True):
-                    yield window, report if report.ok else check(connection, window)
+                else:
+                    waiting.append((task, Future()))
+                    waiting[-1][1].set_result([check(connection, window) for window in task])
+                while waiting and waiting[0][1].done():
+                    yield from _confirmed(connection, *waiting.popleft())
+            for task, future in waiting:
+                yield from _confirmed(connection, task, future)
         except BrokenExecutor:
             raise AuditError("A worker process was killed, so the record is not verified. Try again.") from None
+
+
+def _confirmed(connection: Connection, task: list[Window], future: Future[list[VerificationReport]]) -> Checked:
+    for window, report in zip(task, await_(asyncio.wrap_future(future)), strict=True):
+        yield window, report if report.ok else check(connection, window)
 
 
 @contextmanager

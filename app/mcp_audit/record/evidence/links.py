@@ -1,6 +1,8 @@
 """Reads links with their frames, and works out whether they still agree."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import starmap
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -52,13 +54,15 @@ class Rows(Struct):
     @classmethod
     def load(cls, connection: Connection, ids: Collection[int], deep: bool = False) -> "Rows":
         """With `deep`, blobs are expanded and hashed, and damaged ones left out."""
-        query = select(frames).where(_ids(connection, frames.c.id, ids))
-        found = {row[0]: FrameRow(*row) for row in connection.execute(query).all()}
+        stored = sql.many_rows(connection, select(frames).where(_ids(connection, frames.c.id, ids)))
+        found = {frame.id: frame for frame in sorted(starmap(FrameRow, stored), key=attrgetter("id"))}
+        for frame in found.values():  # The seals cover booleans, which SQLite stores as numbers.
+            frame.redacted, frame.truncated = bool(frame.redacted), bool(frame.truncated)
         call_ids = {frame.call_id for frame in found.values() if isinstance(frame.call_id, int)}
-        owners = connection.execute(select(calls).where(_ids(connection, calls.c.id, call_ids))).all()
+        owners = sql.many_rows(connection, select(calls).where(_ids(connection, calls.c.id, call_ids)))
         blob_ids = {frame.blob_id for frame in found.values() if isinstance(frame.blob_id, int)}
         digests = dict(_digests(connection, blob_ids, deep)) if blob_ids else {}
-        return cls(found, {row[0]: CallRow(*row) for row in owners}, digests)
+        return cls(found, {call.id: call for call in starmap(CallRow, owners)}, digests)
 
 
 class ExaminedLink(Struct):

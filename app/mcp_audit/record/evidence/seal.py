@@ -32,6 +32,7 @@ ERASED = 128
 
 SALT, TAG, ROW, HASH = 16, 4, 16, 32
 """Lengths in bytes."""
+_SALT_AT = -SALT - TAG
 LINK_FRAMES = 256
 GENESIS = bytes(HASH)
 
@@ -143,9 +144,13 @@ def check(frame: FrameRow, blob: bytes | None, call: CallRow | None) -> bytes:
         raise MismatchError(f"belongs to call {frame.call_id}, whose row is missing")
     if blob is None and frame.blob_id is not None:
         raise MismatchError(f"has its payload in blob {frame.blob_id}, which was changed or removed")
-    if flags & ERASED and (frame.blob_id is not None or content(frame, flags, b"", None, call) != _NOTHING):
+    if not flags & ERASED:
+        marks, digest = seal[:_SALT_AT], content(frame, flags, seal[_SALT_AT:-TAG], blob, call)
+    elif frame.blob_id is None and content(frame, flags, b"", None, call) == _NOTHING:
+        marks, digest = marks_of(frame), content_of(frame, blob, call)
+    else:
         raise MismatchError("was erased, yet it or its call holds text")
-    found = leaf(frame, marks_of(frame), content_of(frame, blob, call), call)
+    found = leaf(frame, marks, digest, call)
     if found[:TAG] != seal[-TAG:]:
         raise MismatchError(
             f"or the row of call {frame.call_id} was changed" if flags & (OPENS | ENDS) else "was changed"
@@ -187,7 +192,7 @@ def marks_of(frame: FrameRow) -> bytes:
 def content_of(frame: FrameRow, blob: bytes | None, call: CallRow | None) -> bytes:
     """The content digest of a sealed frame, erased or not."""
     seal, flags = frame.seal or b"", flags_of(frame)
-    return seal[-HASH - TAG : -TAG] if flags & ERASED else content(frame, flags, seal[-SALT - TAG : -TAG], blob, call)
+    return seal[-HASH - TAG : -TAG] if flags & ERASED else content(frame, flags, seal[_SALT_AT:-TAG], blob, call)
 
 
 def flags_of(frame: FrameRow) -> int:

@@ -78,8 +78,8 @@ class _Verification:
         last = max(entries.mark(connection, "frame"), first)
         self._report_unlinked(frames.c.id <= first)
         windows = links.windows(self._links())
-        if frame_checks.WORKERS > 1 and last - first >= frame_checks.WORTH_WORKERS:
-            checked = frame_checks.check_in_workers(connection, place, windows)
+        if frame_checks.PROCESSES > 1 and last - first >= frame_checks.WORTH_WORKERS:
+            checked = frame_checks.check_with_workers(connection, place, windows)
         else:
             checked = ((window, frame_checks.check(connection, window)) for window in windows)
         with closing(checked):
