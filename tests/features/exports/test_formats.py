@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 from datetime import datetime
 
@@ -248,6 +249,18 @@ async def test_a_call_with_endless_frames_keeps_its_answer_and_says_what_is_left
     assert "at last" in chatty["response"]["content"]["text"]
     assert "50 frames of this call are left out" in chatty["comment"]
     assert "50 more frames" in await export(settings, "html")
+
+
+async def test_a_call_with_too_many_bytes_keeps_its_first_frames_and_its_answer(settings, export, monkeypatch):
+    monkeypatch.setattr(call_frames, "MOST_BYTES", 15_000)
+    with Traffic(settings) as traffic:
+        line = traffic.http(request("tools/call", name="wordy")).reply(notification("first"), end=False)
+        notes = [notification(f"note{number}", text="many words " * 900) for number in range(5)]
+        line.from_server(*notes, result(text="at last"), end=True)
+        traffic.call("next")
+    wordy, _ = await har_entries(export, settings)
+    assert sorted(re.findall(r"note\d|at last", json.dumps(wordy))) == ["at last", "note0", "note1"]
+    assert "3 frames of this call are left out" in wordy["comment"]
 
 
 async def test_the_report_shows_markup_as_text_and_loads_nothing(settings, export, tmp_path):

@@ -1,7 +1,7 @@
 """HTTP Archive 1.2: an entry for each request of each call."""
 
 from collections.abc import AsyncGenerator
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import lru_cache
 from http.client import responses
 from importlib.metadata import version
@@ -11,17 +11,16 @@ from urllib.parse import parse_qsl, quote
 from msgspec import UNSET, Raw, Struct, UnsetType, field
 from msgspec.json import encode
 
+from mcp_audit.base.times import to_datetime
 from mcp_audit.features.exports.formats import Tally
-from mcp_audit.features.exports.payloads import as_text
 from mcp_audit.filters import Filter
 from mcp_audit.protocol.constants import MESSAGE_KINDS
-from mcp_audit.protocol.headers import header, split_head
-from mcp_audit.record.store.call_frames import CallFrames, calls_with_frames
+from mcp_audit.protocol.headers import header
+from mcp_audit.record.store.call_frames import CallFrames, TextFrame, calls_with_texts
 from mcp_audit.record.store.lookups import sessions_of
 from mcp_audit.record.store.queries import Queries
-from mcp_audit.record.store.views import Call, Frame, SessionDetail
+from mcp_audit.record.store.views import Call, SessionDetail
 
-_MILLISECOND = timedelta(milliseconds=1)
 _NO_PAIRS = Raw(b"[]")
 
 
@@ -94,9 +93,9 @@ class _Head(Struct, gc=False):
 
 
 class _Round(Struct, gc=False):
-    request: Frame
-    replies: list[Frame]
-    others: list[Frame]
+    request: TextFrame
+    replies: list[TextFrame]
+    others: list[TextFrame]
     """The requester's notifications and the recorder's own events."""
 
 
@@ -104,7 +103,7 @@ async def write(record: Queries, query: Filter, tally: Tally) -> AsyncGenerator[
     creator = encode({"name": "mcp-audit", "version": version("mcp-audit")})
     yield b'{"log":{"version":"1.2","creator":%b,"entries":[' % creator
     separator = b"\n"
-    async for batch in calls_with_frames(record, query):
+    async for batch in calls_with_texts(record, query):
         sessions = await record.database.read(sessions_of, [detail.call for detail in batch])
         entries = [
             encode(_entry(detail, each, sessions.get(detail.call.session_id)))
@@ -113,26 +112,27 @@ async def write(record: Queries, query: Filter, tally: Tally) -> AsyncGenerator[
         ]
         tally.done += len(batch)
         if entries:
-            yield separator + b",\n".join(entries)
+            yield separator
+            yield b",\n".join(entries)
             separator = b",\n"
     yield b"\n]}}\n"
 
 
-def _rounds(detail: CallFrames) -> list[_Round]:
+def _rounds(detail: CallFrames[TextFrame]) -> list[_Round]:
     rounds: list[_Round] = []
-    by_id: dict[bytes, _Round] = {}
+    by_id: dict[str | None, _Round] = {}
     for frame in detail.frames:
         if not rounds or frame.kind == "req":
             rounds.append(_Round(frame, [], []))
-            by_id[bytes(frame.rpc_id)] = rounds[-1]
+            by_id[frame.rpc_id] = rounds[-1]
         else:
-            owner = by_id.get(bytes(frame.rpc_id), rounds[-1]) if len(rounds) > 1 else rounds[0]
-            is_reply = frame.direction not in (None, detail.call.direction)
+            owner = by_id.get(frame.rpc_id, rounds[-1])
+            is_reply = frame.direction and frame.direction != detail.call.direction
             (owner.replies if is_reply else owner.others).append(frame)
     return rounds
 
 
-def _entry(detail: CallFrames, each: _Round, session: SessionDetail | None) -> _Entry:
+def _entry(detail: CallFrames[TextFrame], each: _Round, session: SessionDetail | None) -> _Entry:
     call, request, replies = detail.call, each.request, each.replies
     # A server's request travels in an HTTP reply and is answered in an HTTP request, so it has no heads of its own.
     over_http = call.direction == "c2s" and request.exchange_id is not None
@@ -140,22 +140,24 @@ def _entry(detail: CallFrames, each: _Round, session: SessionDetail | None) -> _
     other_frames = []
     if rest or each.others:
         other_frames = [
-            {"at": frame.at, "direction": frame.direction, "kind": frame.kind, "text": as_text(frame)}
+            {"at": to_datetime(frame.at), "direction": frame.direction, "kind": frame.kind, "text": frame.payload or ""}
             for frame in sorted(rest + each.others, key=lambda frame: frame.id)
         ]
-    wait, whole = _milliseconds(request, replies or each.others)
-    timings = _Timings(0, wait, round(whole - wait, 3) if whole > wait else 0)
+    whole, timings = _timings(request, replies or each.others)
     sent = _request(call, request, session, over_http)
-    return _Entry(request.at, whole, sent, response, timings, _comment(detail, each), call, other_frames)
+    return _Entry(to_datetime(request.at), whole, sent, response, timings, _comment(detail, each), call, other_frames)
 
 
-def _milliseconds(request: Frame, later: list[Frame]) -> tuple[float, float]:
-    """From the request to the first of these frames, and to the latest."""
-    offsets = [max(0, (frame.at - request.at) / _MILLISECOND) for frame in later] or [0]
-    return offsets[0], max(offsets)
+def _timings(request: TextFrame, later: list[TextFrame]) -> tuple[float, _Timings]:
+    """The milliseconds from the request to the latest of these frames, and their parts before and after the first."""
+    first = latest = later[0].at if later and later[0].at > request.at else request.at
+    for frame in later:
+        if frame.at > latest:
+            latest = frame.at
+    return (latest - request.at) / 1000, _Timings(0, (first - request.at) / 1000, (latest - first) / 1000 or 0)
 
 
-def _comment(detail: CallFrames, each: _Round) -> str:
+def _comment(detail: CallFrames[TextFrame], each: _Round) -> str:
     call = detail.call
     name = call.tool or call.subject
     comment = f"{call.method} {name}: {call.status}" if name else f"{call.method}: {call.status}"
@@ -166,61 +168,71 @@ def _comment(detail: CallFrames, each: _Round) -> str:
     return f"{comment}; {detail.left_out} frames of this call are left out" if detail.left_out else comment
 
 
-def _request(call: Call, frame: Frame, session: SessionDetail | None, over_http: bool) -> _Request:
+def _request(call: Call, frame: TextFrame, session: SessionDetail | None, over_http: bool) -> _Request:
     if over_http and session and session.target:
         url, query_string = _http_url(session.target)
     else:
         scheme = "stdio" if session and session.transport == "stdio" else "mcp"
         url, query_string = _made_up_url(scheme, call.server, call.method, call.tool), _NO_PAIRS
     head = _read_head(frame.head if over_http else None)
-    post_data = _PostData(head.media_type, as_text(frame)) if frame.size else UNSET
+    post_data = _PostData(head.media_type, frame.payload or "") if frame.size else UNSET
     return _Request(head.first_word, url, head.headers, query_string, frame.size, post_data)
 
 
-def _response(replies: list[Frame], over_http: bool) -> tuple[_Response, list[Frame]]:
+def _response(replies: list[TextFrame], over_http: bool) -> tuple[_Response, list[TextFrame]]:
     """Also gives the frames that are not in its body. In HAR, status 0 means no answer. Outside HTTP, any is 200."""
-    recorded_head, http_status, assumed_status, size = None, None, 0, 0
+    recorded_head, http_status, assumed_status, size, filled = None, None, 0, 0, []
     for frame in replies:
-        size += frame.size
+        if frame.size:
+            size += frame.size
+            filled.append(frame)
         if frame.kind == "resp":
             assumed_status = 200
         if over_http:
             recorded_head, http_status = recorded_head or frame.head, http_status or frame.http_status
     head, status = _read_head(recorded_head), http_status or assumed_status
-    text, rest = _body(replies, head.is_stream)
+    text, rest = _body(filled, head.is_stream)
     content = _Content(size, head.media_type, text)
     return _Response(status, responses.get(status, ""), head.headers, content, head.location), rest
 
 
-def _body(replies: list[Frame], is_stream: bool) -> tuple[str, list[Frame]]:
-    filled = [frame for frame in replies if frame.size]
+def _body(frames: list[TextFrame], is_stream: bool) -> tuple[str, list[TextFrame]]:
+    """All events of a stream, else the last answer, else the last frame that is no message. Also gives the rest."""
     if is_stream:
-        return "".join("data: " + as_text(frame).replace("\n", "\ndata: ") + "\n\n" for frame in filled), []
-    answers = [frame for frame in filled if frame.kind == "resp"] or [f for f in filled if f.kind not in MESSAGE_KINDS]
-    if not answers:
-        return "", filled
-    filled.remove(answers[-1])
-    return as_text(answers[-1]), filled
+        return "".join("data: " + (frame.payload or "").replace("\n", "\ndata: ") + "\n\n" for frame in frames), []
+    body = None
+    for frame in frames:
+        if frame.kind == "resp" or (frame.kind not in MESSAGE_KINDS and not (body and body.kind == "resp")):
+            body = frame
+    if body is None:
+        return "", frames
+    frames.remove(body)
+    return body.payload or "", frames
 
 
 @lru_cache(256)
 def _read_head(head: str | None) -> _Head:
-    start, headers = split_head(head := head or "POST")
+    start, *lines = (head := head or "POST").split("\n")
     media_type = header(head, "content-type") or "application/json"
     is_stream = media_type.lower().startswith("text/event-stream")
-    return _Head(start.partition(" ")[0], _pairs(headers), media_type, is_stream, header(head, "location") or "")
+    headers = Raw(b"[%b]" % b",".join(map(_header_object, lines)))
+    return _Head(start.partition(" ")[0], headers, media_type, is_stream, header(head, "location") or "")
+
+
+@lru_cache(1024)
+def _header_object(line: str) -> bytes:
+    """Heads that differ still share most of their lines."""
+    name, _, value = line.partition(": ")
+    return encode({"name": name, "value": value})
 
 
 @lru_cache(256)
 def _http_url(target: str) -> tuple[str, Raw]:
     url = quote(target, safe="%/:?=&@+,;[]")
-    return url, _pairs(parse_qsl(url.partition("?")[2], keep_blank_values=True))
+    pairs = parse_qsl(url.partition("?")[2], keep_blank_values=True)
+    return url, Raw(encode([{"name": name, "value": value} for name, value in pairs]))
 
 
 @lru_cache(1024)
 def _made_up_url(scheme: str, server: str, method: str, tool: str | None) -> str:
     return f"{scheme}://{quote(server, '')}/{quote('/'.join(filter(None, (method, tool))))}"
-
-
-def _pairs(pairs: list[tuple[str, str]]) -> Raw:
-    return Raw(encode([{"name": name, "value": value} for name, value in pairs]))

@@ -12,7 +12,7 @@ from mcp_audit.features.exports.formats import Tally
 from mcp_audit.features.exports.payloads import as_text
 from mcp_audit.filters import Filter
 from mcp_audit.protocol.constants import FAILURES
-from mcp_audit.record.store.call_frames import CallFrames, calls_with_frames
+from mcp_audit.record.store.call_frames import CallFrames, calls_with_previews
 from mcp_audit.record.store.lookups import output_outside_calls
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.views import NULL, Call, Figures, Frame, Stats
@@ -27,7 +27,7 @@ _COLUMNS = ("Id", "Started", "Server", "Caller", "Call", "Status", "Time", "Deta
 async def write(record: Queries, query: Filter, tally: Tally) -> AsyncGenerator[bytes]:
     yield _opening(await record.secret_search.hide(query.text), await record.stats(query)).encode()
     count = 0
-    async for batch in calls_with_frames(record, query, PREVIEW):
+    async for batch in calls_with_previews(record, query, PREVIEW):
         count += len(batch)
         tally.done += len(batch)
         yield "".join(map(_call, batch)).encode()
@@ -80,7 +80,7 @@ def _figures(figures: Figures) -> list[str]:
     ]
 
 
-def _call(detail: CallFrames) -> str:
+def _call(detail: CallFrames[Frame]) -> str:
     call, failed = detail.call, detail.call.status in FAILURES
     description = call.error or call.subject or _arguments(detail)
     before = (call.id, f"{call.started_at:%Y-%m-%d %H:%M:%S}", call.server, call.caller, call.tool or call.method)
@@ -97,7 +97,7 @@ def _call(detail: CallFrames) -> str:
     )
 
 
-def _arguments(detail: CallFrames) -> str:
+def _arguments(detail: CallFrames[Frame]) -> str:
     return detail.frames[0].gist() if detail.call.tool and detail.frames else ""
 
 

@@ -1,14 +1,20 @@
 """Calls with their frames, a bounded amount at a time."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from functools import partial
+from itertools import starmap
+from operator import attrgetter
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
 from mcp_audit.filters import Filter
-from mcp_audit.record.store import sql
+from mcp_audit.protocol.constants import Direction, Kind
+from mcp_audit.record.store import payloads, projection, sql
 from mcp_audit.record.store.queries import Queries
-from mcp_audit.record.store.schema import frames
+from mcp_audit.record.store.schema import blobs, frames
+from mcp_audit.record.store.sql import Condition
 from mcp_audit.record.store.views import Call, Frame
 
 MOST_FRAMES = 2000
@@ -17,30 +23,75 @@ Sizes = dict[int, tuple[int, int]]
 """The number of frames and of bytes, by call id."""
 
 
-class CallFrames(Struct, gc=False):
+class TextFrame(Struct, gc=False):
+    """Some columns of a frame. It takes a quarter of the time of a `Frame` to read."""
+
+    id: int
+    call_id: int
+    at: int
+    direction: Direction | None
+    kind: Kind
+    size: int
+    truncated: int
+    rpc_id: str | None
+    exchange_id: int | None
+    http_status: int | None
+    head: str | None
+    blob_id: int | None
+    blob_at: int | None
+    payload: str | None
+    """The whole text as it passed, its blob included."""
+
+
+F = TypeVar("F", Frame, TextFrame)
+Reader = Callable[[Connection, Condition], list[F]]
+"""Gives the frames that meet a condition, in order."""
+
+
+class CallFrames(Struct, Generic[F], gc=False):
     call: Call
-    frames: list[Frame]
+    frames: list[F]
     left_out: int = 0
     """A subscription or a chatty call may have any number of frames. Those past the limits are only counted."""
 
 
-async def calls_with_frames(
-    record: Queries, query: Filter, preview: int | None = None
-) -> AsyncIterator[list[CallFrames]]:
+def calls_with_previews(record: Queries, query: Filter, preview: int) -> AsyncIterator[list[CallFrames[Frame]]]:
+    return _calls_with(partial(record.frames_where, preview=preview), record, query, preview)
+
+
+def calls_with_texts(record: Queries, query: Filter) -> AsyncIterator[list[CallFrames[TextFrame]]]:
+    columns = frames.c[TextFrame.__struct_fields__]
+    wanted = select(*(columns if record.scope.payloads else projection.without_payloads(list(columns))))
+
+    def read(connection: Connection, where: Condition) -> list[TextFrame]:
+        found = sorted(starmap(TextFrame, sql.many_rows(connection, wanted.where(where))), key=attrgetter("id"))
+        stored = payloads.fetch(connection, {frame.blob_id for frame in found if frame.blob_id})
+        for frame in found:
+            if frame.blob_id in stored:
+                whole = payloads.whole(frame.payload, payloads.expand(stored[frame.blob_id]), frame.blob_at)
+                frame.payload = (whole or b"").decode(errors="backslashreplace")
+        return found
+
+    return _calls_with(read, record, query, MOST_BYTES + 1)
+
+
+async def _calls_with(
+    read: Reader[F], record: Queries, query: Filter, largest: int
+) -> AsyncIterator[list[CallFrames[F]]]:
+    """No frame counts for more than `largest` bytes."""
     async for batch in record.all_calls(query):
         sizes = await record.database.read(_measure, batch)
         for group in _groups(batch, sizes):
             if len(group) == 1:
-                yield [await _within_limits(record, group[0], preview)]
+                yield [await record.database.read(_within_limits, read, group[0], largest)]
             else:
-                of_call = await record.frames_of(group, preview)
-                yield [CallFrames(call, of_call[call.id]) for call in group]
+                yield await record.database.read(_whole, read, group)
 
 
 def _measure(connection: Connection, calls: Sequence[Call]) -> Sizes:
     wanted = sql.among(connection, frames.c.call_id, [call.id for call in calls])
     sums = select(frames.c.call_id, func.count(), func.sum(frames.c.size)).where(wanted).group_by(frames.c.call_id)
-    return {call_id: (count, int(size)) for call_id, count, size in connection.execute(sums)}
+    return {call_id: (count, int(size)) for call_id, count, size in sql.many_rows(connection, sums)}
 
 
 def _groups(calls: Sequence[Call], sizes: Sizes) -> Iterator[list[Call]]:
@@ -55,15 +106,22 @@ def _groups(calls: Sequence[Call], sizes: Sizes) -> Iterator[list[Call]]:
     yield group
 
 
-async def _within_limits(record: Queries, call: Call, preview: int | None) -> CallFrames:
+def _whole(connection: Connection, read: Reader[F], calls: Sequence[Call]) -> list[CallFrames[F]]:
+    of_call: dict[int, list[F]] = {call.id: [] for call in calls}
+    for frame in read(connection, sql.among(connection, frames.c.call_id, of_call)):
+        of_call[frame.call_id or 0].append(frame)
+    return list(map(CallFrames, calls, of_call.values()))
+
+
+def _within_limits(connection: Connection, read: Reader[F], call: Call, largest: int) -> CallFrames[F]:
     """Past the limits only the last answer is kept, as it tells the outcome."""
-    kept, answer, size, count = list[Frame](), list[Frame](), 0, 0
-    async for batch in record.all_frames(also=frames.c.call_id == call.id, preview=preview):
-        count += len(batch)
-        for frame in batch:
-            if len(kept) < MOST_FRAMES and size <= MOST_BYTES:
-                kept.append(frame)
-                size += len(frame.payload)
-            elif frame.kind == "resp":
-                answer = [frame]
-    return CallFrames(call, kept + answer, count - len(kept) - len(answer))
+    of_call, size = frames.c.call_id == call.id, 0
+    stored_size = func.coalesce(blobs.c.size, func.length(frames.c.payload), 0)
+    first = select(frames.c.id, stored_size).outerjoin(blobs, blobs.c.id == frames.c.blob_id).where(of_call)
+    kept = set(connection.scalars(select(func.max(frames.c.id + 0)).where(of_call, frames.c.kind == "resp"))) - {None}
+    for frame_id, own_size in connection.execute(first.order_by(frames.c.id).limit(MOST_FRAMES)).all():
+        if size <= MOST_BYTES:
+            kept.add(frame_id)
+            size += min(own_size, largest)
+    count = connection.scalar(select(func.count()).where(of_call)) or 0
+    return CallFrames(call, read(connection, sql.among(connection, frames.c.id, kept)), count - len(kept))

@@ -130,21 +130,18 @@ class Queries:
         return await (self.session(some_id) if some_id[:1] in "sS" else self.call(some_id))
 
     async def with_frames(self, found: Sequence[Call], preview: int | None = None) -> list[CallDetail]:
-        of_call = await self.frames_of(found, preview)
-        return [CallDetail(**msgspec.structs.asdict(call), frames=of_call[call.id]) for call in found]
-
-    async def frames_of(self, found: Sequence[Call], preview: int | None = None) -> dict[int, list[Frame]]:
-        """The frames of each call, in order, by its id."""
-
-        def read(connection: Connection) -> dict[int, list[Frame]]:
-            of_call: dict[int, list[Frame]] = {call.id: [] for call in found}
-            wanted = sql.among(connection, frames.c.call_id, of_call)
-            rows = _all(connection, select(*self._frame_columns).select_from(FRAME_SOURCE).where(wanted))
-            for frame in projection.frame_views(connection, sorted(rows, key=itemgetter(0)), preview):
-                of_call[frame.call_id or 0].append(frame)
-            return of_call
+        def read(connection: Connection) -> list[CallDetail]:
+            details = {call.id: CallDetail(**msgspec.structs.asdict(call), frames=[]) for call in found}
+            for frame in self.frames_where(connection, sql.among(connection, frames.c.call_id, details), preview):
+                details[frame.call_id or 0].frames.append(frame)
+            return [details[call.id] for call in found]
 
         return await self.database.read(read)
+
+    def frames_where(self, connection: Connection, where: Condition, preview: int | None = None) -> list[Frame]:
+        """In order. `where` must pick only frames of calls that are in scope."""
+        rows = _all(connection, select(*self._frame_columns).select_from(FRAME_SOURCE).where(where))
+        return projection.frame_views(connection, sorted(rows, key=itemgetter(0)), preview)
 
     async def senders(self, found: Sequence[Call]) -> dict[int, tuple[str | None, tuple[str, ...]]]:
         """For each call, the name of its client and the groups that its token gave."""
