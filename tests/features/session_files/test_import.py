@@ -2,6 +2,8 @@ import asyncio
 import json
 import re
 
+import pytest
+
 from mcp_audit.base.settings import state
 from mcp_audit.features.session_files import journal, reading
 from mcp_audit.record.indexer.backlog import Backlog
@@ -45,15 +47,40 @@ def test_an_import_is_marked_redacted_and_sealed(any_settings, author, export, c
 
 def test_a_session_is_imported_once(author, export, command, tmp_path):
     healthy(author)
-    file, resaved, edited = export(), tmp_path / "resaved.jsonl", tmp_path / "edited.jsonl"
+    file, resaved = export(), tmp_path / "resaved.jsonl"
     lines = [json.dumps(json.loads(line), sort_keys=True) for line in file.read_text().splitlines()]
     resaved.write_text("\r\n".join(lines), "utf-8-sig")
     assert (imported(command, file, resaved)) == [("imported", "s1"), ("skipped", "s1")]
     assert imported(command, resaved, export(name="same.har")) == [("skipped", "s1")] * 2
     assert imported(command, "-", input=command("export", "session:s1")) == [("skipped", "s1")]
     assert imported(command, file, env={"MCP_AUDIT_HOME": str(author.home)}) == [("skipped", "s1")]
-    edited.write_text(file.read_text().replace("done", "other"))
+
+
+@pytest.mark.parametrize("word", ["done", "secretly", "wipe", "shop"])
+def test_an_edited_copy_is_refused(settings, author, export, command, tmp_path, word):
+    with Traffic(author) as traffic:
+        line = traffic.stdio().from_client(call(1, "wipe")).from_server(text(1))
+        line.from_client(call(2)).from_server(text(2, f"secretly {TOKEN}")).close()
+    file, edited, joined = export(), tmp_path / "edited.jsonl", tmp_path / "joined.jsonl"
+    edited.write_text(file.read_text().replace(word, "other"))
+    joined.write_text(file.read_text() + edited.read_text())
+    for files in ([file, edited], [joined]):
+        assert "Import only one of them" in command("import", *files, code=2)
+    assert imported(command, file) == [("imported", "s1")]
+    assert "prune --session s1" in command("import", edited, code=2)
+    assert summary(settings)["calls"] == summary(author)["calls"]
+    command("prune", "--session", "s1", "--yes")
     assert imported(command, edited) == [("imported", "s2")]
+
+
+def test_sessions_of_one_file_that_ran_in_step_are_both_imported(author, export, command):
+    with Traffic(author) as traffic:
+        for tool in ("a", "b"):
+            traffic.stdio().from_client(call(1, tool)).from_server(text(1)).close()
+    file = export("")
+    file.write_text(re.sub(r'"at":"[^"]*"', '"at":"2020-01-01T00:00:00Z"', file.read_text()))
+    assert imported(command, file) == [("imported", "s1"), ("imported", "s2")]
+    assert imported(command, file) == [("skipped", "s1"), ("skipped", "s2")]
 
 
 def test_a_longer_copy_takes_the_place_of_a_shorter_one(settings, author, export, command):

@@ -31,6 +31,8 @@ class Capture(Struct):
     """Its recorder lost frames that may have been this session's."""
     fingerprint_check: str | None = None
     utc_offset: int | None = None
+    part: int = 0
+    """Tells apart the exports that were joined into one file."""
 
 
 class FileError(AuditError):

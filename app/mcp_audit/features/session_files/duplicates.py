@@ -14,9 +14,12 @@ from mcp_audit.protocol.messages import parse, split
 from mcp_audit.protocol.pairing.names import clean, clean_id
 from mcp_audit.record.store.imports import sessions_with_frames_at
 from mcp_audit.record.store.queries import Queries
+from mcp_audit.relay.redaction.redactor import MARKED_VALUE
 
 Key = tuple[int, str, str, int]
 """A message's time, kind and id, and how many before it had the same three."""
+Digest = tuple[int, bytes]
+"""How many values of a message are redacted, and a hash of the rest."""
 
 
 class Contents:
@@ -24,8 +27,8 @@ class Contents:
 
     def __init__(self, server: str, started_at: int) -> None:
         self.server, self._started_at = server, started_at
-        self.messages: dict[Key, bytes | None] = {}
-        """The digest of each. None if it is redacted, cut or erased, and so may equal any."""
+        self.messages: dict[Key, Digest | None] = {}
+        """The digest of each. None if it is cut or erased, and so may equal any."""
         self._counts = Counter[tuple[int, str, str]]()
 
     def add(self, at: int, kind: str, rpc_id: str, data: bytes) -> None:
@@ -38,9 +41,14 @@ class Contents:
         return {key for key in self.messages if key[1] == "req"} or {(self._started_at, "start", "", 0)}
 
     def contradicts(self, other: "Contents") -> bool:
-        shared = self.messages.keys() & other.messages.keys()
-        digests = ({self.messages[key], other.messages[key]} - {None} for key in shared)
-        return self.server != other.server or any(len(each) > 1 for each in digests)
+        """Messages with unequally many markers were redacted by different settings, and cannot be compared."""
+        pairs = ((digest, other.messages.get(key)) for key, digest in self.messages.items())
+        return self.server != other.server or any(a and b and a[0] == b[0] and a != b for a, b in pairs)
+
+    def shares_most_requests(self, other: "Contents") -> bool:
+        """Two sessions can send a request with the same id at the same time, but only copies do so for most."""
+        own, others = self.requests(), other.requests()
+        return 2 * len(own & others) > min(len(own), len(others))
 
 
 def of_capture(capture: Capture) -> Contents:
@@ -57,15 +65,24 @@ class StoredSessions:
         self._record = record
         self._known: dict[str, Contents] = {}
 
-    async def same_as(self, contents: Contents) -> dict[str, Contents]:
-        """The record's sessions that are this one, in whole or in part, by id."""
+    async def copies_of(self, contents: Contents) -> dict[str, Contents]:
+        """The record's sessions that are this one, in whole or in part, by id. They may differ from it by an edit."""
+        sharing = await self._sharing_requests(contents)
+        equal = {name: each for name, each in sharing.items() if not each.contradicts(contents)}
+        others = contents.requests().difference(*(each.requests() for each in equal.values()))
+        return equal | {
+            name: each
+            for name, each in sharing.items()
+            if each.shares_most_requests(contents) and not others.isdisjoint(each.requests())
+        }
+
+    async def _sharing_requests(self, contents: Contents) -> dict[str, Contents]:
         requests, found = contents.requests(), {}
         for name in await self._record.database.read(sessions_with_frames_at, {key[0] for key in requests}):
             if name not in self._known:
                 self._known[name] = await self._read(name)
-            stored = self._known[name]
-            if not (stored.contradicts(contents) or requests.isdisjoint(stored.requests())):
-                found[name] = stored
+            if not requests.isdisjoint(self._known[name].requests()):
+                found[name] = self._known[name]
         return found
 
     async def _read(self, session_id: str) -> Contents:
@@ -86,10 +103,9 @@ def _bodies(capture: Capture) -> Iterator[tuple[int, Body]]:
             yield from ((event.at, body) for body in event.bodies if not body.kind)
 
 
-def _digest(message: bytes) -> bytes | None:
+def _digest(message: bytes) -> Digest | None:
     """The same after a tool such as jq has written the message anew."""
     with suppress(ValueError, RecursionError):
-        if b"[redacted:" not in message:
-            value = json.loads(message, parse_int=float)
-            return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()
+        text, markers = MARKED_VALUE.subn("[redacted]", message.decode())
+        return markers, hashlib.sha256(json.dumps(json.loads(text, parse_int=float), sort_keys=True).encode()).digest()
     return None

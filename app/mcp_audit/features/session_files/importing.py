@@ -46,6 +46,10 @@ class _Candidate(Struct, eq=False):
     def report(self, sessions: list[str]) -> Imported:
         return Imported(self.capture.source, self.contents.server, self.outcome, sessions, self.capture.incomplete)
 
+    def is_beside(self, other: "_Candidate") -> bool:
+        """Whether one recorder wrote both into one file, which makes them two sessions."""
+        return (self.capture.source, self.capture.part) == (other.capture.source, other.capture.part)
+
 
 async def import_captures(record: "OpenRecord", captures: list[Capture]) -> list[Imported]:
     for each in captures:
@@ -60,13 +64,13 @@ async def import_captures(record: "OpenRecord", captures: list[Capture]) -> list
         await record.wait_until_indexed()  # Another import may have come first.
         for candidate in candidates:
             if candidate.outcome != "skipped":
-                shorter += await _compare(record, candidate, await stored.same_as(candidate.contents))
+                shorter += await _compare(record, candidate, await stored.copies_of(candidate.contents))
         if new := [each.capture for each in candidates if each.outcome != "skipped"]:
             journal.append(record.settings, new, IMPORTED, [_import_note(record.settings, new)])
             await record.wait_until_indexed()
         for session_id in dict.fromkeys(shorter):
             await delete_session(record, session_id)
-        return [each.report(list(await stored.same_as(each.contents))) for each in candidates]
+        return [each.report(list(await stored.copies_of(each.contents))) for each in candidates]
 
 
 def _import_note(settings: Settings, captures: list[Capture]) -> Noted:
@@ -91,15 +95,21 @@ def _skip_repeats(candidates: list[_Candidate]) -> None:
             if not requests <= _requests(same):
                 raise _overlap(each, "another of the files")
             each.outcome = "skipped"
-        else:
-            for key in requests:
-                taken[key].append(each)
+            continue
+        for other in others:
+            if not each.is_beside(other) and each.contents.shares_most_requests(other.contents):
+                raise _edited(each, f"a session in {other.capture.source}", "Import only one of them.")
+        for key in requests:
+            taken[key].append(each)
 
 
 async def _compare(record: "OpenRecord", candidate: _Candidate, stored: dict[str, Contents]) -> list[str]:
     """Sets the outcome by the copies that the record holds, and gives the ids of those that are to be replaced."""
     if not stored:
         return []
+    for name, each in stored.items():
+        if each.contradicts(candidate.contents):
+            raise _edited(candidate, name, f"To replace that session, first run: mcp-audit prune --session {name}")
     known, offered = _requests(list(stored.values())), candidate.contents.requests()
     has_more_messages = len(candidate.contents.messages) > sum(len(each.messages) for each in stored.values())
     are_imported = all([(await record.session(name)).imported for name in stored])
@@ -114,6 +124,13 @@ async def _compare(record: "OpenRecord", candidate: _Candidate, stored: dict[str
 
 def _requests(sessions: list[Contents]) -> set[Key]:
     return {key for each in sessions for key in each.requests()}
+
+
+def _edited(candidate: _Candidate, other: str, remedy: str) -> AuditError:
+    return AuditError(
+        f"Nothing was imported: {candidate.capture.source} is a copy of {other} with other contents, and its calls "
+        f"would count twice. {remedy}"
+    )
 
 
 def _overlap(candidate: _Candidate, other: str) -> AuditError:

@@ -88,7 +88,7 @@ _decode = msgspec.json.Decoder(_Line).decode
 def read(source: str, lines: Iterable[tuple[int, bytes]]) -> list[Capture]:
     """The file may be several exports, joined. Each has its own session ids."""
     sessions = defaultdict[tuple[int, str], list[_Frame]](list)
-    first, is_open, number = 0, False, 0
+    part, is_open, number = 0, False, 0
     for number, text in lines:
         frame = _frame(source, number, text)
         line = frame.line
@@ -97,18 +97,22 @@ def read(source: str, lines: Iterable[tuple[int, bytes]]) -> list[Capture]:
                 raise FileError(source, f"line {number}", "A newer mcp-audit wrote this file. Upgrade to read it.")
             if is_open:
                 raise FileError(source, f"line {number}", f"The export before this line is cut short. {_EXPORT_AGAIN}")
-            first, is_open = number, True
+            part, is_open = part + 1, True
         if line.end and not is_open:
             raise FileError(source, f"line {number}", f"The export that ends here lacks its start. {_EXPORT_AGAIN}")
         is_open &= not line.end
         if line.session_id and line.kind != "trail":
-            sessions[first, line.session_id].append(frame)
+            sessions[part, line.session_id].append(frame)
     if is_open:
         raise FileError(source, f"line {number}", f'The file is cut short: no line has "end":true. {_EXPORT_AGAIN}')
-    for (first, _), frames in sessions.items():
-        if not first:
+    for (part, _), frames in sessions.items():
+        if not part:
             _require_answers(source, frames)
-    return [_capture(source, frames) for frames in sessions.values() if any(each.line.direction for each in frames)]
+    return [
+        replace(_capture(source, frames), part=part)
+        for (part, _), frames in sessions.items()
+        if any(each.line.direction for each in frames)
+    ]
 
 
 def _frame(source: str, number: int, text: bytes) -> _Frame:
