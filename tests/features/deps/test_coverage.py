@@ -40,6 +40,58 @@ def test_stale_python_lock(command, offline, project, added, code):
     assert command(project, *offline, "--fail-on", "low").code == code
 
 
+WEB = 'name = "web"\nversion = "1.0"\n'
+FLAT_LOCKS = {
+    "poetry.lock": f"[[package]]\n{WEB}[metadata]\n",
+    "pdm.lock": f"[[package]]\n{WEB}[metadata]\n",
+    "pylock.toml": f'lock-version = "1.0"\n[[packages]]\n{WEB}',
+}
+
+
+def declaring(added):
+    return {"pyproject.toml": f'[project]\nname = "app"\nrequires-python = ">=3.10"\ndependencies = ["web", "{added}"]'}
+
+
+@pytest.mark.parametrize("file", FLAT_LOCKS)
+@pytest.mark.parametrize(
+    ("added", "code"),
+    [
+        ("bad; os_name == 'nt'", 2),
+        ("bad==1.0; python_version < '3.11'", 1),
+        ("web>=2; python_full_version == '3.12.4'", 2),
+        ("bad; python_version < '3.10' or 'bsd' in sys_platform", 2),
+        ("bad; python_version < '3.10' and os_name == 'nt'", 0),
+        ("web<1; python_version < '3.10'", 0),
+    ],
+)
+def test_a_marker_excuses_only_what_no_supported_python_needs(command, offline, project, file, added, code):
+    write(project, {file: FLAT_LOCKS[file]} | declaring(added))
+    assert command(project, *offline, "--fail-on", "low").code == code
+
+
+@pytest.mark.parametrize(
+    "limited",
+    [
+        {"pylock.toml": 'created-by = "pip"\n' + FLAT_LOCKS["pylock.toml"]},
+        {"pylock.toml": "environments = ['os_name == \"posix\"']\n" + FLAT_LOCKS["pylock.toml"]},
+        {"pdm.lock": FLAT_LOCKS["pdm.lock"] + 'targets = [{platform = "manylinux_2_17_x86_64"}]'},
+    ],
+)
+@pytest.mark.parametrize(("added", "code"), [("bad; os_name == 'nt'", 0), ("bad; python_version >= '3.8'", 2)])
+def test_a_lock_for_one_platform_may_lack_what_another_needs(command, offline, project, limited, added, code):
+    write(project, limited | declaring(added))
+    assert command(project, *offline, "--fail-on", "low").code == code
+
+
+@pytest.mark.parametrize(
+    ("condition", "code"), [('python = "<3.10"', 0), ('python = "~3.11"', 2), ('markers = "?"', 2)]
+)
+def test_poetrys_own_conditions(command, offline, project, condition, code):
+    manifest = f'[tool.poetry.dependencies]\npython = "^3.10"\nweb = "*"\nbad = {{version = "*", {condition}}}'
+    write(project, {"poetry.lock": FLAT_LOCKS["poetry.lock"], "pyproject.toml": manifest})
+    assert command(project, *offline, "--fail-on", "low").code == code
+
+
 @pytest.mark.parametrize("member", ["packages/build", "docs/site", ".tools/x"])
 def test_declared_member_is_audited_in_any_folder(audited, project, member):
     write(project, CLEAN | {"pnpm-workspace.yaml": f"packages: ['{member}']"})

@@ -20,7 +20,11 @@ class Direct(NamedTuple):
 
     name: str
     edge: Edge
-    conditional: bool = False  # It has an environment marker.
+    marker: str = ""
+    python: str = ""  # Poetry's shorthand for a marker on Python's version.
+
+    def is_conditional(self) -> bool:
+        return bool(self.marker or self.python)
 
 
 def table_range(value: object) -> str | None:
@@ -71,8 +75,10 @@ class _Poetry(msgspec.Struct, rename="kebab"):
                 if name != "python":
                     edge = Edge(group != "main", table_range(value), "" if group == "main" else group)
                     edge = edge._replace(edit_in="" if is_plain(value) else "pyproject.toml")
-                    conditional = isinstance(value, dict) and not value.keys().isdisjoint(("markers", "python"))
-                    yield Direct(canonical("PyPI", name), edge, conditional)
+                    fields = value if isinstance(value, dict) else {}
+                    yield Direct(
+                        canonical("PyPI", name), edge, *(str(fields.get(key, "")) for key in ("markers", "python"))
+                    )
 
 
 class _Pdm(msgspec.Struct, rename="kebab"):
@@ -108,6 +114,10 @@ class Pyproject(msgspec.Struct, rename="kebab"):
         classifiers = self.project.classifiers + poetry.classifiers
         return not poetry.package_mode or any(each.startswith("Private ::") for each in classifiers)
 
+    def python(self) -> str:
+        """The range of Python versions that the project supports."""
+        return table_range((self.tool.poetry or _Poetry()).dependencies.get("python")) or self.project.requires_python
+
     def is_static(self) -> bool:
         """Whether the dependencies can be known without running a build."""
         return bool(self.project.name) and "dependencies" not in self.project.dynamic
@@ -135,7 +145,7 @@ class Pyproject(msgspec.Struct, rename="kebab"):
     def direct(self) -> list[Direct]:
         """The dependencies in the standard tables and in Poetry's."""
         standard = [
-            Direct(each.name, each.edge(), bool(each.requirement.marker)) for each in self.requirements().wanted
+            Direct(each.name, each.edge(), str(each.requirement.marker or "")) for each in self.requirements().wanted
         ]
         found = [*standard, *(self.tool.poetry.direct() if self.tool.poetry else ())]
         counts = Counter(each.name for each in found)  # A command changes only one of several declarations.

@@ -1,12 +1,11 @@
 """pdm.lock."""
 
-from typing import Any
-
 import msgspec
 
 from mcp_audit.features.deps.folder import Folder
 from mcp_audit.features.deps.graph import Graph
 from mcp_audit.features.deps.locks.python import Locked, build, parse_needs
+from mcp_audit.features.deps.markers import Target
 
 
 class _PdmEntry(msgspec.Struct):
@@ -21,12 +20,23 @@ class _PdmEntry(msgspec.Struct):
     git: str = ""
 
 
+class _PdmTarget(msgspec.Struct):
+    requires_python: str = ""
+    platform: str = ""
+    implementation: str = ""
+
+
+class _PdmMetadata(msgspec.Struct):
+    targets: list[_PdmTarget] = []
+
+
 class _PdmFile(msgspec.Struct):
-    metadata: dict[str, Any]
+    metadata: _PdmMetadata
     package: list[_PdmEntry] = []
 
 
 def read(folder: Folder, name: str) -> Graph:
+    lock = folder.load(name, _PdmFile)
     locked = [
         Locked(
             entry.name,
@@ -36,6 +46,8 @@ def read(folder: Folder, name: str) -> Graph:
             from_registry=not (entry.path or entry.url or entry.git),
             path=entry.path,
         )
-        for entry in folder.load(name, _PdmFile).package
+        for entry in lock.package
     ]
-    return build(folder, name, "pdm", locked)
+    python = "||".join(each.requires_python for each in lock.metadata.targets)
+    is_limited = any(each.platform or each.implementation for each in lock.metadata.targets)
+    return build(folder, name, "pdm", locked, target=Target(python, not is_limited))

@@ -8,8 +8,10 @@ import msgspec
 from mcp_audit.features.deps.folder import Folder, broken
 from mcp_audit.features.deps.graph import Graph
 from mcp_audit.features.deps.locks.python import Locked, build, parse_needs
+from mcp_audit.features.deps.markers import Target
 
 _GROUP = re.compile(r"""["']([^"']+)["']\s+in\s+(dependency_groups|extras)""")
+_PLATFORM = re.compile("platform|os_name|implementation")
 
 
 class _PylockReference(msgspec.Struct):
@@ -37,6 +39,9 @@ class _PylockEntry(msgspec.Struct):
 
 class _PylockFile(msgspec.Struct, rename="kebab"):
     lock_version: str
+    created_by: str = ""
+    requires_python: str = ""
+    environments: list[str] = []
     default_groups: list[str] = []
     packages: list[_PylockEntry] = []
 
@@ -56,7 +61,9 @@ def read(folder: Folder, name: str) -> Graph:
         )
         for entry in lock.packages
     ]
-    return build(folder, name, "", locked)
+    # pip locks for the machine that it runs on, and does not say so.
+    is_limited = lock.created_by == "pip" or any(map(_PLATFORM.search, lock.environments))
+    return build(folder, name, "", locked, target=Target(lock.requires_python, not is_limited))
 
 
 def _is_dev(marker: str, default_groups: list[str]) -> bool:

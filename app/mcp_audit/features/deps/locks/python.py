@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 
 from mcp_audit.features.deps.folder import Folder
 from mcp_audit.features.deps.graph import NOT_FROM_REGISTRY, Edge, Gap, Graph, Node, Package, canonical
+from mcp_audit.features.deps.markers import Target
 from mcp_audit.features.deps.pyproject import Direct, Pyproject
 from mcp_audit.features.deps.requirements import Requirements
 from mcp_audit.features.deps.specifiers import allows
+
+_EVERYWHERE = Target()
 
 
 @dataclass
@@ -23,7 +26,14 @@ class Locked:
     path: str = ""  # Of a local folder or archive.
 
 
-def build(folder: Folder, file: str, manager: str, locked: list[Locked], direct: list[Direct] | None = None) -> Graph:
+def build(
+    folder: Folder,
+    file: str,
+    manager: str,
+    locked: list[Locked],
+    direct: list[Direct] | None = None,
+    target: Target = _EVERYWHERE,
+) -> Graph:
     """Link the packages to each other, and to the project by `direct`, which defaults to pyproject.toml's."""
     pyproject = Pyproject.of(folder)
     root = pyproject.node()
@@ -57,26 +67,27 @@ def build(folder: Folder, file: str, manager: str, locked: list[Locked], direct:
     for dependency in direct:
         connect(root, dependency.name, dependency.edge)
     graph.add_unreferenced(nodes.values())
-    compare(graph, root, direct, file, pyproject.overridden())
+    compare(
+        graph, root, direct, file, pyproject.overridden(), target._replace(python=target.python or pyproject.python())
+    )
     if not locked and not folder.has("pyproject.toml") and not folder.has("Pipfile"):
         graph.failures.append(f"{file} lists no packages")
     return graph.set_origin(folder.path / file, manager)
 
 
-def compare(graph: Graph, project: Node, direct: list[Direct], file: str, overridden: set[str]) -> None:
+def compare(graph: Graph, project: Node, direct: list[Direct], file: str, overridden: set[str], target: Target) -> None:
     """Record the dependencies that were added to the manifest, or changed there, after the lock was made."""
     by_name: dict[str, list[Package]] = defaultdict(list)
     for node in graph.nodes():
         by_name[node.package.name].append(node.package)
     unmet = [each for each in direct if all(allows(held, each.edge.range) is False for held in by_name[each.name])]
-    met = {each.name for each in direct if each not in unmet}
     for each in unmet:
-        # A lock leaves out a requirement whose marker can never hold.
-        if each.name in overridden or (each.conditional and (each.name in met or not by_name[each.name])):
+        if each.name in overridden or not target.may_need(each):
             continue
         graph.gaps.add(Gap(each.name, f"is not locked in {file} as the project asks for it"))
         # PDM and pylock.toml may lock only some of the groups and extras.
-        if by_name[each.name] or not (file.startswith(("pdm", "pylock")) and (each.edge.group or each.edge.extra)):
+        is_optional = file.startswith(("pdm", "pylock")) and (each.edge.group or each.edge.extra)
+        if target.must_hold(each) and (by_name[each.name] or not is_optional):
             pin = re.fullmatch(r"=*\s*(\d[\w.!+]*)", each.edge.range or "")
             graph.add_stale(project, each.name, each.edge, Package("PyPI", each.name, pin[1]) if pin else None, file)
 

@@ -1,6 +1,6 @@
 """uv.lock."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +9,7 @@ import msgspec
 from mcp_audit.features.deps.folder import Folder, broken
 from mcp_audit.features.deps.graph import NOT_FROM_REGISTRY, Edge, Gap, Graph, Node, Package, canonical
 from mcp_audit.features.deps.locks.python import compare
+from mcp_audit.features.deps.markers import Target
 from mcp_audit.features.deps.pyproject import DEV_EXTRAS, Pyproject
 
 
@@ -87,18 +88,16 @@ class UvLock:
         edges = {each.name: each.edge for each in reversed(pyproject.direct())}
         for other, edge in root.needs.items():
             root.needs[other] = edges.get(other.package.name, edge)._replace(dev=edge.dev)
-        # A marker explains why a package is not locked only if the lock was made with that requirement.
-        recorded = str(entry.metadata)
+        # uv can be told to lock for some environments only. A marker then explains what a recorded requirement lacks.
+        recorded, direct = str(entry.metadata), pyproject.direct()
+        declared = Counter(each.name for each in direct)
+        explained = {name for name, times in declared.items() if times > 1 or not self._named[name]}
         direct = [
-            each._replace(conditional=each.conditional and f"'{each.name}'" in recorded) for each in pyproject.direct()
+            each
+            for each in direct
+            if not (each.is_conditional() and each.name in explained and f"'{each.name}'" in recorded)
         ]
-        compare(
-            graph,
-            root,
-            direct if entry.metadata else pyproject.direct(),
-            "uv.lock",
-            Pyproject.of(self._folder).overridden(),
-        )
+        compare(graph, root, direct, "uv.lock", Pyproject.of(self._folder).overridden(), Target(pyproject.python()))
 
     def _node(self, entry: _UvEntry, extras: frozenset[str] = frozenset()) -> Node:
         key = entry, frozenset() if entry in self._roots else extras
