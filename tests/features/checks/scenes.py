@@ -429,6 +429,17 @@ def a_secret_hides_no_other_fault_of_the_structured_content(wire):
         pipe.from_server(result(number, structuredContent={"password": "hunter2" * 2} | fields))
 
 
+@scene("output-schema", "output-unchecked", "tool-changed")
+def a_secret_in_the_output_schema(wire):
+    token = "ghp_" + "a1B2c3D4e5F6g7H8i9J0" * 2
+    described = {"key": {"description": f"Such as {token}", "default": token}, "ssn": "[redacted:0123456789ab]"}
+    for more, counts in ((described, [1, "1"]), ({"key": {"const": token}}, [1])):
+        schema = COUNT | {"properties": COUNT["properties"] | more}
+        pipe = listed(greet(wire), tool(outputSchema=schema))
+        for number, count in enumerate(counts, 1):
+            pipe.from_client(call(number)).from_server(result(number, structuredContent={"n": count}))
+
+
 @scene("output-schema", "output-schema")
 def bad_output_of_a_task(wire):
     pipe = listed(greet(wire), tool(outputSchema=COUNT))

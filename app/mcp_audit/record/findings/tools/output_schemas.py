@@ -11,6 +11,7 @@ from mcp_audit.protocol.pairing.names import clean
 from mcp_audit.record.findings import limits
 from mcp_audit.record.findings.rules.base import UncheckedError
 from mcp_audit.record.findings.tools import schema_cost
+from mcp_audit.relay.policy.definitions import REDACTED
 
 _PATTERN_BYTES = 2**18
 _MOST_BACKTRACKS = 1000
@@ -18,6 +19,7 @@ _CACHED_BYTES = 48 * 2**20
 _MOST_ERRORS = 50_000
 _MARKER = b"[redacted:"
 _ABOUT_SHAPE = ("type", "required", "additionalProperties", "minItems", "maxItems")
+_ANNOTATIONS = ("title", "description", "default", "examples", "example", "$comment")
 _decode = msgspec.json.Decoder().decode
 
 
@@ -60,6 +62,8 @@ class _Compiled:
         self._steps_by_depth: dict[int, int] = {}
         try:
             self._schema = _load(text.encode())
+            if REDACTED in text:
+                _remove_markers(self._schema)
             self.patterns = sum(len(schema_cost.patterns(each)) for each, _ in subschemas.walk(self._schema))
             if self.patterns > limits.MOST_PATTERNS:
                 raise UncheckedError(f"Its outputSchema has more than {limits.MOST_PATTERNS} patterns.")
@@ -122,6 +126,18 @@ class _Compiled:
             self._steps_by_depth[depth] = limits.MOST_STEPS  # This stays if counting stops at a limit.
             self._steps_by_depth[depth] = schema_cost.steps_per_value(self._schema, depth)
         return _within_limit(self._steps_by_depth[depth])
+
+
+def _remove_markers(root: Any) -> None:
+    """Raises UncheckedError if redaction hid something that a result must meet."""
+    for schema, _ in subschemas.walk(root):
+        for keyword in [each for each in schema if each in _ANNOTATIONS or each.startswith("x-")]:
+            del schema[keyword]
+        if isinstance(properties := schema.get("properties"), dict):
+            # Such a name is among `redact.keys`, so its value in a result is a marker too.
+            properties |= {name: True for name, each in properties.items() if each == REDACTED}
+    if REDACTED.encode() in msgspec.json.encode(root):
+        raise UncheckedError("A constraint in its outputSchema was redacted.")
 
 
 def _place_of(error: Any) -> str:

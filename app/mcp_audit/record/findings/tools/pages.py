@@ -18,7 +18,7 @@ from mcp_audit.record.findings.rules.base import UncheckedError
 from mcp_audit.record.findings.rules.result_types import StatelessTool, Tool
 from mcp_audit.record.findings.rules.results import type_fault
 from mcp_audit.record.findings.tools import lint
-from mcp_audit.relay.policy.definitions import INSTRUCTIONS, REDACTED, Definition, define
+from mcp_audit.relay.policy.definitions import INSTRUCTIONS, Definition, define
 
 ToolFault = tuple[str, str | None, str]
 """A rule, the tool that breaks it, and how."""
@@ -59,7 +59,7 @@ class ToolPage:
     def outputs(self) -> dict[str, str]:
         """The text of each output schema."""
         schemas = {name: (each.fields or {}).get("outputSchema") for name, each in self.definitions.items()}
-        return {name: _finite(text) for name, text in schemas.items() if text and REDACTED not in text}
+        return {name: _finite(text) for name, text in schemas.items() if text}
 
     @cached_property
     def advice(self) -> dict[ToolFault, list[str]]:
