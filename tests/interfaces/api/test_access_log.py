@@ -77,6 +77,15 @@ async def test_entries_hold_no_secret(settings):
     assert [secret for secret in secrets if secret in str(found)] == []
 
 
+async def test_a_password_that_the_record_does_not_know_is_told_from_an_id(settings):
+    passwords = ["Tr0ub4dor" + "&3", "Summer" + "2024!", "p@ss" + "w0rd"]
+    others = ["ORD-1042", "zoe1@example.com", "https://a.example/1?b=2&c", "/data/q3#1.pdf"]
+    async with serving(settings) as client:
+        for q in passwords + others:
+            await client.get("calls", params={"q": q}, headers=client.admin)
+    assert [data["q"] for _, data in await entries(settings)] == ["[hidden]"] * 3 + others
+
+
 async def test_a_reader_cannot_choose_what_their_entry_leaves_out(settings):
     async with serving(settings, readers=READERS) as client:
         await client.get("calls?q=zoe", headers={"x-mcp-audit-key": "audrey-key", "authorization": "Bearer zoe"})

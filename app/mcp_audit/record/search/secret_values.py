@@ -47,6 +47,8 @@ _MOST_HIDDEN = 10_000
 _RANDOM = re.compile(r"(?=.*[0-9])(?=.*[a-zA-Z])\S{12,}")
 _WORD = re.compile(r"[\w+/.-]{20,}=*")
 _MIXED_CASE = re.compile(rf"(?=.*[0-9])(?=.*[a-z])(?=.*[A-Z]){_WORD.pattern}")
+_WITH_SYMBOL = re.compile(r"(?=.*[0-9])(?=.*[a-zA-Z])(?=.*[!#$%&@^])(?!.*@.+\.[a-zA-Z]|.*://|/)\S{8,}")
+"""As rules for passwords ask. Ids have no such symbols, and e-mail addresses, URLs and paths are left out."""
 
 
 class MissingKeyError(AuditError):
@@ -150,7 +152,7 @@ class SecretSearch:
             return is_random or self.keys.redact(word) != word or _without_password(word) != word
         values = [value for term in terms if isinstance(term, Text) for value in literals(term)]
         values = [value for value in values if not _is_fingerprint(value)]
-        if any(_MIXED_CASE.fullmatch(value) or self.keys.redact(value) != value for value in values):
+        if any(_has_form_of_secret(value) or self.keys.redact(value) != value for value in values):
             return True
         return bool(values and await self.known_secrets(values))
 
@@ -215,6 +217,10 @@ def _without_password(word: str) -> str:
     if colon and is_likely_secret(value.encode(errors="replace"), PASSWORD):
         return f"{name}:[hidden]"
     return "[hidden]" if _looks_secret(word) else word
+
+
+def _has_form_of_secret(value: str) -> bool:
+    return bool(_MIXED_CASE.fullmatch(value) or _WITH_SYMBOL.fullmatch(value))
 
 
 def _looks_secret(value: str) -> bool:
