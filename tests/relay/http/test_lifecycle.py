@@ -348,6 +348,18 @@ def test_a_session_over_two_replicas_is_one_session_with_paired_calls(tmp_path, 
         assert len({each["session_id"] for each in found}) == 1
 
 
+def test_without_the_shared_database_only_sessions_that_began_here_go_on(home, server):
+    server.script = lambda it: it.reply(result(it.json["id"]), 200, "Mcp-Session-Id: ours")
+    config = f"db = 'postgresql://127.0.0.1:{free_port()}/audit'\ntarget = '{server.url}'\ncallers.alice.key = 'a-key'"
+    alice = {"authorization": "Bearer a-key"}
+    with Proxy(home, config=config) as proxy:
+        proxy.client.post("/", json=INITIALIZE, headers=alice).raise_for_status()
+        for session, status in (("ours", 200), ("unseen", 503)):
+            reply = proxy.client.post("/", json=call("any"), headers={**alice, "mcp-session-id": session})
+            assert reply.status_code == status
+    assert len(server.requests) == 2
+
+
 def test_a_key_in_the_targets_path_is_used_and_reaches_no_file(home, server):
     key = "fc-0a1b2c3d4e5f60718293a4b5c6d7e8f9"
     with Proxy(home, "--target", f"{server.url}/{key}/v2/mcp") as proxy:

@@ -8,6 +8,7 @@ import httpx
 
 from mcp_audit.base.settings import Settings, state
 from mcp_audit.relay.http.claims import Claim
+from mcp_audit.relay.http.errors import ProxyError
 
 log = logging.getLogger("mcp_audit")
 
@@ -28,6 +29,7 @@ class SharedRecord:
         return cls(settings, admin_url) if admin_url and isinstance(state.database(settings), str) else None
 
     async def claim(self, server: str, fingerprint: str) -> Claim | None:
+        """None if the record knows no owner. Raises ProxyError if it cannot be asked."""
         try:
             for wait in _WAITS_FOR_INDEX:
                 await asyncio.sleep(wait)
@@ -37,4 +39,6 @@ class SharedRecord:
                     return Claim(caller)
         except httpx.HTTPError as error:
             log.warning("Could not look up a session's owner in the shared record (%s).", type(error).__name__)
+            reason = "mcp-audit cannot look up whose session this is. Try again later, or begin a new one."
+            raise ProxyError(503, reason, [(b"retry-after", b"5")]) from None
         return None
