@@ -25,7 +25,7 @@ services:
       MCP_AUDIT_TARGET: ${MCP_AUDIT_TARGET:-}
     extra_hosts: ["host.docker.internal:host-gateway"]
     ports:
-      - "${PROXY_PORT:-7000}:7000"
+      - "${PROXY_PORT:-127.0.0.1:7000}:7000"
       - "127.0.0.1:7001:7001"
     volumes:
       - record:/data

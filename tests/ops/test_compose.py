@@ -16,9 +16,9 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text()
 TRAFFIC = "mcp_audit.interfaces.demo.traffic"
 
 
-def test_only_the_proxys_port_leaves_loopback(compose):
+def test_no_port_leaves_loopback(compose):
     ports = [(name, port) for name, service in compose().items() for port in service.get("ports", ())]
-    assert [(name, port["target"]) for name, port in ports if port.get("host_ip") != "127.0.0.1"] == [("proxy", 7000)]
+    assert [(name, port["target"]) for name, port in ports if port.get("host_ip") != "127.0.0.1"] == []
 
 
 def test_grafana_has_no_account_and_visitors_only_look(compose):

@@ -19,6 +19,7 @@ from tests.support.upstream import Proxy, Scripted, call
 [SETTINGS] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)
 NAMES = re.findall(r"\[servers\.(\w+)\]\ntarget", SETTINGS)
 SECRETS = {"GITHUB_TOKEN": "github-secret-1", "TICKETS_KEY": "tickets-secret-1", "CI_KEY": "ci-secret-1"}
+SECRETS["PROMETHEUS_KEY"] = "prometheus-secret-1"
 SECRETS["HOOK_SECRET"] = "whsec_" + "A" * 44
 CI = {"authorization": "Bearer ci-secret-1"}
 
@@ -58,7 +59,8 @@ def test_the_file_serves_five_servers_to_200_people_on_two_replicas(site, tmp_pa
     visits = [(f"user{number}@example.com", NAMES[number % 5]) for number in range(200)]
 
     def counted(proxy):
-        text = site.client.get(proxy.admin_url.replace("http:", "https:") + "/metrics").text
+        key = {"authorization": "Bearer prometheus-secret-1"}
+        text = site.client.get(proxy.admin_url.replace("http:", "https:") + "/metrics", headers=key).text
         samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
         return sum(sample.value for sample in samples if sample.name == "mcp_audit_calls_total")
 

@@ -15,6 +15,10 @@ class ForbiddenError(AuditError):
     """The reader's role or scope does not allow this."""
 
 
+class CredentialsNeededError(AuditError):
+    """A server answered our own request with HTTP 401 or 403."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to a misspelt one, or else all of them."""
     import difflib

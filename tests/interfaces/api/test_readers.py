@@ -223,7 +223,7 @@ async def test_a_token_gives_the_role_of_its_name_or_group_and_otherwise_none(se
     }
     with Issuer() as issuer:
         jwt = {"issuer": issuer.url, "audience": "audit", "claim": "email", "groups_claim": "groups"}
-        async with serving(settings, readers=readers, jwt=jwt) as client:
+        async with serving(settings, readers=readers, jwt=jwt, admin_audience="audit") as client:
 
             async def role(**claims):
                 answer = await client.get("me", headers=issuer.bearer(**claims))
@@ -235,6 +235,22 @@ async def test_a_token_gives_the_role_of_its_name_or_group_and_otherwise_none(se
             assert await role(aud="other") == 401
         async with serving(settings, readers=readers, jwt=jwt, admin_audience="page") as client:
             assert (await role(), await role(aud="page")) == (401, "viewer")
+        async with serving(settings, readers=readers, jwt=jwt, **FRONT_PROXY) as client:
+            assert await role() == 401
+        with pytest.raises(AuditError, match="admin_audience"):
+            ReaderSettings.of(with_table(settings, readers=readers, jwt=jwt))
+
+
+async def test_where_there_are_readers_the_metrics_need_one_without_a_scope(settings):
+    readers = {
+        "audrey": {"key": "audrey-key", "scope": "server:shop"},
+        "scraper": {"key": "scraper-key", "payloads": False},
+    }
+    async with serving(settings, readers=readers) as client:
+        tried = {}, key_of("audrey"), key_of("scraper"), client.admin
+        answers = [await client.get("http://127.0.0.1/metrics", headers=each) for each in tried]
+        assert [answer.status_code for answer in answers] == [401, 403, 200, 200]
+        assert (await client.get("http://127.0.0.1/healthz")).status_code == 200
 
 
 async def test_a_header_counts_only_from_a_trusted_proxy_and_from_our_own_page(settings):

@@ -17,7 +17,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from mcp_audit.base.errors import AuditError, ForbiddenError, NotFoundError, suggestion
+from mcp_audit.base.errors import AuditError, CredentialsNeededError, ForbiddenError, NotFoundError, suggestion
 from mcp_audit.base.settings import Settings
 from mcp_audit.filters.scope import Scope
 from mcp_audit.interfaces.api import openapi, routes
@@ -61,7 +61,7 @@ def create_app(settings: Settings, record: OpenRecord | None = None, reloaded: P
         exception_handlers=dict.fromkeys((AuditError, HTTPException, Exception), _error_response),
     )
     app.router.redirect_slashes = False
-    app.state.settings, app.state.record = settings, record
+    app.state.settings, app.state.record, app.state.readers = settings, record, readers
     app.state.stopping = asyncio.Event()
     return app
 
@@ -155,6 +155,8 @@ def _error_response(request: Request, error: Exception) -> Response:
         return problem(401, str(error), {"www-authenticate": "Bearer"})
     if isinstance(error, ForbiddenError):
         return problem(403, str(error))
+    if isinstance(error, CredentialsNeededError):
+        return problem(400, str(error), kind="urn:mcp-audit:credentials-needed")
     if isinstance(error, NotFoundError):
         return problem(404, str(error))
     return problem(503 if isinstance(error, StoreError) else 400, str(error))

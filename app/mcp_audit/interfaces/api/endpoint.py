@@ -110,6 +110,6 @@ def paging(request: Request) -> tuple[int, str | None]:
     return number(request, "limit", 1, MAX_ITEMS) or 50, request.query_params.get("cursor")
 
 
-def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
-    document = Problem("about:blank", HTTPStatus(status).phrase, status, detail.encode(errors="replace").decode())
+def problem(status: int, detail: str, headers: dict[str, str] | None = None, kind: str = "about:blank") -> Response:
+    document = Problem(kind, HTTPStatus(status).phrase, status, detail.encode(errors="replace").decode())
     return Response(msgspec.json.encode(document), status, headers, "application/problem+json")

@@ -55,6 +55,8 @@ class Readers:
         self._started_with, self._reloaded = settings, reloaded
         self._token = state.admin_token(settings).encode()
         self._version: tuple[int, int] | None = None
+        self._has_had_readers = bool(settings.readers)
+        """It stays set, so that a reload which withdraws access does not open the metrics."""
         if not self._take_reload():
             self._use(ReaderSettings.of(settings))
 
@@ -74,6 +76,15 @@ class Readers:
         if entry := _entry_of(identity, settings):
             return Reader(identity.caller, identity.how, entry.role, entry.scope, entry.payloads)
         return Reader(identity.caller, identity.how, None)
+
+    async def guard_metrics(self, request: Request) -> None:
+        """They name every server and tool, so where there are readers, they are for those without a scope."""
+        self._take_reload()
+        if self._has_had_readers:
+            reader = await self.identify(request)
+            self.refuse_other_sites(request, reader)
+            if reader.role is None or reader.scope:
+                raise ForbiddenError("The metrics cover the whole record, so they need a reader without a scope.")
 
     def address(self, request: Request) -> str:
         peer = request.client.host if request.client else ""
@@ -127,8 +138,9 @@ class Readers:
         jwt, header = settings.jwt, settings.caller_header
         if len(keyed) == len(settings.readers):
             jwt = header = None
-        elif jwt and settings.admin_audience:
-            jwt = replace(jwt, audience=settings.admin_audience)
+        elif jwt:  # Agents hold the tokens for the proxy's audience.
+            jwt = replace(jwt, audience=settings.admin_audience) if settings.admin_audience else None
+        self._has_had_readers |= bool(settings.readers)
         self._settings = settings = replace(settings, callers=keyed, jwt=jwt, caller_header=header)
         self._guard = Guard(replace(settings, listen=settings.admin_address, public_url=settings.admin_public_url))
         self._callers = Callers(settings, None, token_verifier(settings, None), always_required=True)

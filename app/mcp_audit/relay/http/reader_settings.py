@@ -82,8 +82,10 @@ def _checked(settings: Settings, name: str) -> ReaderEntry:
     entry = settings.readers[name]
     with blamed(settings, f"readers.{name}"):
         Scope.parse(entry.scope)
-        if not (entry.credential or settings.jwt or settings.caller_header):
-            raise AuditError("Nobody can sign in as this reader. Give it a key, or set jwt or caller_header.")
+        if not (entry.credential or (settings.jwt and settings.admin_audience) or settings.caller_header):
+            raise AuditError(
+                "Nobody can sign in as this reader. Give it a key, or set caller_header, or jwt and admin_audience."
+            )
         if not settings.has_token_groups:
             check_groups(filters.parse(entry.scope or ""), settings.groups)
             if entry.group is not None and entry.group.casefold() not in map(str.casefold, settings.groups):

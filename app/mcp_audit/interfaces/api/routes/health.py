@@ -43,6 +43,7 @@ async def healthz(request: Request) -> Response:
 
 
 async def metrics(request: Request) -> Response:
+    await request.app.state.readers.guard_metrics(request)
     record: OpenRecord | None = request.app.state.record
     backlog, figures = await _backlog(request), None
     folders = [backlog.folder]
