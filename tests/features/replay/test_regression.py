@@ -144,6 +144,7 @@ def test_files_that_name_one_key_show_a_changed_secret(settings, tmp_path):
     files[0].write_text(re.sub(r',"fingerprint_check":"\w+"', "", files[0].read_text()))  # As 0.1.0 wrote them.
     files[1].write_text(re.sub(r',"fingerprint_check":"\w+"', "", files[1].read_text()))
     assert "Their values could not be compared" in run("diff", *files).stdout
+    assert "Their values could not be compared" in json.loads(run("diff", "--json", *files).stdout)["notes"][-1]
 
 
 def test_accepting_changes_the_status_in_a_file_that_was_saved_with_spaces(settings, tmp_path):

@@ -1,6 +1,6 @@
 """Compares the calls of two runs, pair by pair."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from msgspec import Struct
@@ -9,7 +9,7 @@ from mcp_audit.base.errors import AuditError
 from mcp_audit.features.replay.issued import IssuedValues, clock_of
 from mcp_audit.features.replay.masking import Masks, shape, user_patterns
 from mcp_audit.features.replay.recording import Object, RecordedCall, key_of, object_at, significant_params
-from mcp_audit.features.replay.views import Masked, Pair, Reason, Side, Tolerance
+from mcp_audit.features.replay.views import Masked, Pair, Reason, SessionDiff, Side, Tolerance
 from mcp_audit.protocol.constants import ANSWERED
 from mcp_audit.protocol.difference import (
     LISTINGS,
@@ -162,6 +162,12 @@ def require_something_compared(pairs: list[Pair], compared: int) -> None:
     for found in () if compared else pairs:
         if not found.differs:
             _unchecked(found, "Neither run has a result for this call, and no other call was compared.")
+
+
+def notes_on_secrets(compared: Iterable[Pair | SessionDiff]) -> list[str]:
+    if any(masked.kind == "secret" for each in compared for masked in each.masked):
+        return ["Secrets with other fingerprints were matched one for one. Their values could not be compared."]
+    return []
 
 
 def _pair(before: RecordedCall | None, after: RecordedCall | None) -> Pair:

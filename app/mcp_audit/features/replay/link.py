@@ -24,6 +24,8 @@ class NoMoreAnswers(Struct):
 class ServerLink(ABC):
     def __init__(self) -> None:
         self.inbox = asyncio.Queue[Object | NoMoreAnswers]()
+        self.needs_credentials = False
+        """A request was answered with HTTP 401 or 403."""
 
     @abstractmethod
     async def send(self, message: Object, headers: Mapping[str, str]) -> None:

@@ -22,7 +22,7 @@ _OWN_HOST: Final = "localhost"
 _ACCEPT: Final = "application/json, text/event-stream"
 _RESUME_PAUSE: Final = 0.5
 _CLOSING: Final = 2.0
-WANTS_CREDENTIALS: Final = "so it needs other credentials, such as an Authorization header."
+_REFUSALS: Final = (401, 403)
 
 
 class _Received:
@@ -34,8 +34,8 @@ class _Received:
         self.answer: Object | None = None
 
     def failure(self) -> str:
-        if self.status in (401, 403):
-            return f"It answered HTTP {self.status}, {WANTS_CREDENTIALS}"
+        if self.status in _REFUSALS:
+            return f"It answered HTTP {self.status}, so it needs other credentials, such as an Authorization header."
         if reason := object_at(self.answer, "error").get("message"):
             return f"It answered HTTP {self.status}: {reason}"
         return f"It answered HTTP {self.status}." if self.status >= 300 else "Its reply ended without an answer."
@@ -107,6 +107,7 @@ class HttpLink(ServerLink):
         reply = await self._follow("GET", {**self._common_headers, "accept": "text/event-stream"})
         if self._legacy:
             opened = self.announced.done()
+            self.needs_credentials |= reply.status in _REFUSALS
             self.inbox.put_nowait(NoMoreAnswers("The event stream closed." if opened else reply.failure()))
             if not opened:
                 self.announced.set_result(None)
@@ -130,6 +131,7 @@ class HttpLink(ServerLink):
             await asyncio.sleep(_RESUME_PAUSE)
             reply = await self._exchange("GET", self._address, {**self._common_headers, "last-event-id": event_id})
             event_id = reply.event_id or event_id
+        self.needs_credentials |= reply.status in _REFUSALS
         self.inbox.put_nowait(NoMoreAnswers(reply.failure(), message["id"]))
 
     async def _follow(self, verb: str, headers: Mapping[str, str], body: bytes = b"") -> _Received:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import Final, Literal, NamedTuple
 
 from mcp_audit.base.text import duration, printable
-from mcp_audit.features.replay.over_http import WANTS_CREDENTIALS
 from mcp_audit.features.replay.views import Masked, Outcome, Pair, Plan, SessionDiff, Side
 from mcp_audit.protocol.difference import Change
 
@@ -62,10 +61,6 @@ def wanted_values(plan: Plan) -> list[Wanted]:
     secrets = [Wanted("secrets", each.fingerprint or "", f"{each.what} Its value") for each in plan.missing]
     headers = [Wanted("headers", name, f"The {name} header (empty to leave it out)") for name in plan.withheld_headers]
     return [each._replace(question=printable(each.question)) for each in secrets + headers]
-
-
-def wants_credentials(message: str) -> bool:
-    return WANTS_CREDENTIALS in message
 
 
 def _title(found: Pair) -> str:
@@ -145,8 +140,6 @@ def _masked_summary(masked: list[Masked]) -> Iterator[Line]:
         counts = ", ".join(count(number, _MASKS[kind]) for kind, number in kinds.items())
         advice = " --strict counts times, UUIDs and issued values." if kinds.keys() - {"secret", "pattern"} else ""
         yield f"Masked, and counted as equal: {counts}.{advice}", None
-    if "secret" in kinds:
-        yield "Those secrets were matched one for one. Their values could not be compared.", None
 
 
 def _pair(found: Pair, absent: str) -> Iterator[Line]:

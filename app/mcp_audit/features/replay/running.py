@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mcp_audit.base.errors import AuditError
+from mcp_audit.base.errors import AuditError, CredentialsNeededError
 from mcp_audit.base.settings import Settings
 from mcp_audit.base.users import local_user
 from mcp_audit.features.replay.clock import Clock
-from mcp_audit.features.replay.comparing import Comparison, require_something_compared
+from mcp_audit.features.replay.comparing import Comparison, notes_on_secrets, require_something_compared
 from mcp_audit.features.replay.conversation import Conversation, NoAnswerError
 from mcp_audit.features.replay.destinations import HttpDestination
 from mcp_audit.features.replay.issued import IssuedValues
@@ -161,7 +161,8 @@ async def run_in_detail(record: "OpenRecord", ready: Ready, reader: str = "admin
     with closing(_recorder(settings, ready, caller)) as recorder:
         try:
             async with publishing.BASELINES.while_running(record), ANSWERS.while_running(record):
-                await running.send_all(_link(settings, recorder, ready, caller))
+                link = _link(settings, recorder, ready, caller)
+                await running.send_all(link)
         finally:
             await record.indexer.catch_up()
             replayed = await _read_back(record, recorder.run, since)
@@ -170,8 +171,10 @@ async def run_in_detail(record: "OpenRecord", ready: Ready, reader: str = "admin
     text = recorder.redactor.text
     if not running.reached:
         stderr_tail = f" Its stderr ends: {' | '.join(replayed.stderr[-3:])}" if replayed.stderr else ""
-        raise AuditError(f"Could not replay to {ready.plan.destination}. {text(running.stopped or '')}{stderr_tail}")
+        error = CredentialsNeededError if link.needs_credentials else AuditError
+        raise error(f"Could not replay to {ready.plan.destination}. {text(running.stopped or '')}{stderr_tail}")
     found = _compare(ready, running.sent, replayed, recorder.redactor)
+    found.outcome.needs_credentials = link.needs_credentials
     if running.stopped:
         found.outcome.notes.append(f"The replay stopped early. {text(running.stopped)}")
     return found
@@ -234,5 +237,5 @@ def _compare(ready: Ready, sent: list[_Sent], replayed: _RecordedReplay, redacto
     comparison.finish()
     require_something_compared(pairs, comparison.compared)
     differs = any(each.differs for each in pairs)
-    outcome = Outcome(ready.plan.id, replayed.session_id, differs, pairs, replayed.stderr, [])
+    outcome = Outcome(ready.plan.id, replayed.session_id, differs, pairs, replayed.stderr, notes_on_secrets(pairs))
     return Replayed(outcome, comparison, list(zip(old, new, strict=True)))

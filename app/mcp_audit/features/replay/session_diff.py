@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Final
 
-from mcp_audit.features.replay.comparing import Comparison, require_something_compared
+from mcp_audit.features.replay.comparing import Comparison, notes_on_secrets, require_something_compared
 from mcp_audit.features.replay.issued import map_texts
 from mcp_audit.features.replay.masking import shape
 from mcp_audit.features.replay.recording import (
@@ -48,6 +48,7 @@ async def diff(
     if not (pairs or tools_compared):
         found.notes.append("Nothing was compared: the sessions hold no call, and no two tool lists.")
         found.unchecked = True
+    found.notes += notes_on_secrets([found, *pairs])
     found.same = sum(not each.differs for each in pairs)
     found.calls = [each for each in pairs if each.differs or each.notes or each.masked]
     found.differs = found.unchecked or bool(found.tools) or found.same < len(pairs)

@@ -120,6 +120,8 @@ class Outcome(Struct):
     calls: list[Pair]
     stderr: list[str]
     notes: list[str]
+    needs_credentials: bool = False
+    """The server answered a call with HTTP 401 or 403."""
 
 
 class ToolChange(Struct):

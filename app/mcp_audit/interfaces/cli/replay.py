@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcp_audit.base.errors import AuditError
+from mcp_audit.base.errors import AuditError, CredentialsNeededError
 from mcp_audit.interfaces.cli import sources
 from mcp_audit.interfaces.cli.confirm import confirm, yes_option
 from mcp_audit.interfaces.cli.options import header_pairs, pairs, with_settings
@@ -76,7 +76,7 @@ def replay(
     if is_file:
         outcome.session_id = None  # It is in the temporary record only.
     output.write(outcome, report.outcome_lines(outcome), lambda: junit.of_replay(outcome))
-    if any(report.wants_credentials(note) for each in outcome.calls for note in each.notes):
+    if outcome.needs_credentials:
         click.echo(_HEADER_ADVICE, err=True)
     if file is None:
         sys.exit(int(outcome.differs))
@@ -156,7 +156,7 @@ def _with_typed_secrets(ready: "Ready", planned: Callable[["Options"], "Ready"])
 
 
 def _send(settings: "Settings", ready: "Ready", yes: bool) -> "Replayed":
-    from mcp_audit.features.replay import report, running
+    from mcp_audit.features.replay import running
 
     if ready.plan.command_from_file:
         _confirm_command()
@@ -166,8 +166,8 @@ def _send(settings: "Settings", ready: "Ready", yes: bool) -> "Replayed":
         return on_record(settings, lambda record: running.run_in_detail(record, ready), topic="access/replay")
     except KeyboardInterrupt:  # Left to click, it would exit 1, which stands for a difference.
         raise AuditError("The replay was interrupted. See what it had sent with: mcp-audit calls") from None
-    except AuditError as error:
-        raise AuditError(f"{error} {_HEADER_ADVICE}") if report.wants_credentials(str(error)) else error from None
+    except CredentialsNeededError as error:
+        raise AuditError(f"{error} {_HEADER_ADVICE}") from None
 
 
 def _confirm_command() -> None:

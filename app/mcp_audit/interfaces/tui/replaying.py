@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from mcp_audit.base.errors import AuditError
+from mcp_audit.base.errors import CredentialsNeededError
 from mcp_audit.features import replay
 from mcp_audit.features.replay import report
 from mcp_audit.interfaces.tui import cells
@@ -47,10 +47,10 @@ class Replay(ConfirmScreen):
         await self.log_access("access/replay", self.breadcrumb)
         try:
             outcome = await replay.run(self.record, ready)
-        except AuditError as error:
-            self._was_refused |= report.wants_credentials(str(error))
+        except CredentialsNeededError:
+            self._was_refused = True
             raise
-        self._was_refused |= any(report.wants_credentials(note) for each in outcome.calls for note in each.notes)
+        self._was_refused |= outcome.needs_credentials
         self.about = Target(outcome.session_id)
         lines = _blocks(report.outcome_lines(outcome))
         self.document.show([_verdict(outcome), *lines, GAP, heading("What was sent"), *plan])

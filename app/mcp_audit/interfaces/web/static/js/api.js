@@ -7,10 +7,11 @@ const ROLES = ["viewer", "operator", "admin"];
 const VERBATIM = ["payload", "rpc_id", "client_capabilities", "server_capabilities"];
 
 export class ApiError extends Error {
-  /** `status` is 0 when there was no answer. */
-  constructor(status, message) {
+  /** `status` is 0 when there was no answer. `type` is that of the problem document. */
+  constructor(status, message, type) {
     super(message);
     this.status = status;
+    this.type = type;
   }
 }
 
@@ -78,7 +79,7 @@ async function send(path, { params = {}, body, ...options }, token) {
   }
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  throw new ApiError(response.status, problem.detail ?? `The recorder answered ${response.status}.`);
+  throw new ApiError(response.status, problem.detail ?? `The recorder answered ${response.status}.`, problem.type);
 }
 
 /** The response itself. `options` are those of fetch, with `params` for the query and `body` as a value. */

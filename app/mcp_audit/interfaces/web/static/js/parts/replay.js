@@ -14,7 +14,7 @@ import { tree } from "./tree.js";
 
 const CHUNK_SIZE = 50;
 const MOST_MASKED = 50;
-const REFUSAL = /It answered HTTP 40[13],/;
+const CREDENTIALS_NEEDED = "urn:mcp-audit:credentials-needed";
 const MASKS = {
   time: "current time",
   uuid: "fresh UUID",
@@ -172,13 +172,13 @@ function replay(id) {
     result.remove();
     const body = { yes: true, digest, ...form.options() };
     const outcome = await ask(`replay/${id}`, { method: "POST", body, signal: box.signal }).catch((error) => {
-      if (REFUSAL.test(error.message)) form.askForCredentials();
+      if (error.type === CREDENTIALS_NEEDED) form.askForCredentials();
       throw error;
     });
     fill(result, report(outcome));
     box.body.prepend(result);
     box.body.scrollTop = 0;
-    if (outcome.calls.some((call) => call.notes.some((text) => REFUSAL.test(text)))) form.askForCredentials();
+    if (outcome.needs_credentials) form.askForCredentials();
   }
 
   box.attempt(async () => {
