@@ -118,10 +118,8 @@ def event_of(connection: Connection, row: ApprovalRow) -> dict[str, Any]:
 def _request(connection: Connection, row: ApprovalRow) -> bytes | None:
     """Only if it is the very request that is held: a client may give two requests one id."""
     asked = frames.c.call_id == row.call_id, frames.c.kind == "req", frames.c.id < row.frame_id
-    query = select(frames.c.payload, frames.c.blob_id).where(*asked).order_by(frames.c.id.desc()).limit(1)
-    text, blob_id = connection.execute(query).first() or (None, None)
-    blob = payloads.fetch(connection, [blob_id]).get(blob_id) if blob_id else None
-    request = payloads.whole(text, blob and payloads.expand(blob), None) or b""
+    frame_id = connection.scalar(select(frames.c.id).where(*asked).order_by(frames.c.id.desc()).limit(1))
+    request = payloads.stored_payload(connection, frame_id) if frame_id else b""
     with suppress(msgspec.DecodeError):
         if request.lstrip().startswith(b"{") and request_digest(request) == row.request_digest:
             return request

@@ -9,21 +9,11 @@ from sqlalchemy import Connection, func, select
 from mcp_audit.protocol.messages import Message, parse
 from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.protocol.rows import FrameRow
-from mcp_audit.record.store import payloads
+from mcp_audit.record.store.payloads import stored_payload
 from mcp_audit.record.store.schema import frames, nodes, runs
 
 _GAPS = ("recorder/gap", "recorder/damage", "recorder/set_aside")
 _CACHED_BYTES = 2**22
-
-
-def stored_payload(connection: Connection, frame_id: int, intact: bool = False) -> bytes:
-    """Empty if the frame is gone, cut or erased, or if it is to be `intact` and was redacted."""
-    columns = frames.c["payload", "blob_id", "blob_at", "truncated", "redacted"]
-    row = connection.execute(select(*columns).where(frames.c.id == frame_id)).first()
-    if row is None or row.truncated or (intact and row.redacted):
-        return b""
-    blob = payloads.fetch(connection, [row.blob_id] if row.blob_id else []).get(row.blob_id)
-    return payloads.whole(row.payload, blob and payloads.expand(blob), row.blob_at) or b""
 
 
 class History:

@@ -13,7 +13,7 @@ from mcp_audit.protocol.messages import pick
 from mcp_audit.protocol.rows import INLINE_LIMIT, FrameRow
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.database import StoreError
-from mcp_audit.record.store.schema import blobs
+from mcp_audit.record.store.schema import blobs, frames
 
 PLACEHOLDER = b"null"
 """A list's result is stored as a blob of its own. This takes its place in the frame's payload, at `blob_at`."""
@@ -78,6 +78,16 @@ def fetch(connection: Connection, blob_ids: Collection[int]) -> dict[int, bytes]
         return {}
     query = select(blobs.c.id, blobs.c.data).where(sql.among(connection, blobs.c.id, blob_ids))
     return dict(connection.execute(query).all())
+
+
+def stored_payload(connection: Connection, frame_id: int, intact: bool = False) -> bytes:
+    """Empty if the frame is gone, cut or erased, or if it is to be `intact` and was redacted."""
+    columns = frames.c["payload", "blob_id", "blob_at", "truncated", "redacted"]
+    row = connection.execute(select(*columns).where(frames.c.id == frame_id)).first()
+    if row is None or row.truncated or (intact and row.redacted):
+        return b""
+    blob = fetch(connection, [row.blob_id] if row.blob_id else []).get(row.blob_id)
+    return whole(row.payload, blob and expand(blob), row.blob_at) or b""
 
 
 def expand(compressed: bytes, most: int | None = None) -> bytes:

@@ -1,18 +1,17 @@
 """Takes the messages in a reply through the pipeline. Only a reply that some step reads comes here."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
 from typing import Final
 
 import httpx
 
 from mcp_audit.protocol.jsontext import one_line, readable, values
-from mcp_audit.protocol.sse import SseParser
 from mcp_audit.relay.http.encoding import Decoder, UndecodableError
 
 _EVENT_END: Final = re.compile(rb"(?>\r\n|\n|\r){2}")
 _COMMENTS: Final = re.compile(rb"(?:(?::[^\r\n]*+)?[\r\n])*+")
-_DATA_LINE: Final = re.compile(rb"(?:\xef\xbb\xbf)?data(?::|[\r\n])")
 _STREAM_START: Final = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:data|event|id|retry|):")
 _JSON_START: Final = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?=[{\[])")
 
@@ -63,14 +62,16 @@ class ReplyEditor:
         ready = []
         while end := _EVENT_END.search(self._held):
             text = self._take(end.end())
-            lines = text.splitlines(keepends=True)
-            data = [
-                line.rstrip(b"\r\n").partition(b":")[2].removeprefix(b" ") for line in lines if _DATA_LINE.match(line)
-            ]
-            is_message = any(event.name == b"message" and event.data for event in SseParser().feed(text))
-            new = await self._edit(b"\n".join(data)) if is_message else None
+            lines = text.removeprefix(BOM_UTF8).splitlines()
+            fields = [_field(line) for line in lines]
+            data = b"\n".join(value for name, value in fields if name == b"data")
+            new = await self._edit(data) if data and dict(fields).get(b"event") in (None, b"", b"message") else None
             if new is not None:
-                others = [line.rstrip(b"\r\n") + b"\n" for line in lines if line.strip() and not _DATA_LINE.match(line)]
+                others = [
+                    line + b"\n"
+                    for line, (name, _) in zip(lines, fields, strict=True)
+                    if line.strip() and name != b"data"
+                ]
                 text = b"data: %b\n%b\n" % (one_line(new), b"".join(others))
             ready.append(text)
         return b"".join(ready)
@@ -79,3 +80,8 @@ class ReplyEditor:
         taken = bytes(self._held[:size])
         del self._held[:size]
         return taken
+
+
+def _field(line: bytes) -> tuple[bytes, bytes]:
+    name, _, value = line.partition(b":")
+    return name, value.removeprefix(b" ")

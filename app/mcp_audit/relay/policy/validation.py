@@ -41,9 +41,9 @@ def check_groups(match: Filter, groups: Collection[str]) -> None:
     for term in match.terms:
         for pattern in term.patterns if isinstance(term, Tags) and term.key == "group" else ():
             if not any(pattern.matches(name.casefold()) for name in groups):
-                advice = suggestion(str(pattern), groups) if groups else ""
+                advice = f" {suggestion(str(pattern), groups)}" if groups else ""
                 raise AuditError(
-                    f"There is no group {str(pattern)!r}. {advice} Define it in [groups], or set jwt.groups_claim."
+                    f"There is no group {str(pattern)!r}.{advice} Define it in [groups], or set jwt.groups_claim."
                 )
 
 

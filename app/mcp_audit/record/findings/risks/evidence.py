@@ -7,7 +7,6 @@ from functools import cache
 from sqlalchemy import Connection, select
 
 from mcp_audit.protocol.messages import parse
-from mcp_audit.record.findings.history import stored_payload
 from mcp_audit.record.findings.risks.detector import content
 from mcp_audit.record.findings.rules import across_servers, lint, risky_results
 from mcp_audit.record.findings.rules.base import UncheckedError
@@ -15,6 +14,7 @@ from mcp_audit.record.findings.rules.risky_results import Risk
 from mcp_audit.record.findings.tools.drift import BaselineTable
 from mcp_audit.record.findings.tools.pages import PageCache, ToolFault
 from mcp_audit.record.findings.views import Finding
+from mcp_audit.record.store.payloads import stored_payload
 from mcp_audit.record.store.schema import frames
 
 

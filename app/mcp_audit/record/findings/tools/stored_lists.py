@@ -7,10 +7,10 @@ from sqlalchemy import Connection, case, func, select
 
 from mcp_audit.filters import Filter
 from mcp_audit.protocol.messages import parse
-from mcp_audit.record.findings.history import stored_payload
 from mcp_audit.record.findings.tools import pages
 from mcp_audit.record.store.conditions import Conditions
 from mcp_audit.record.store.database import Database
+from mcp_audit.record.store.payloads import stored_payload
 from mcp_audit.record.store.projection import FRAME_SOURCE
 from mcp_audit.record.store.schema import frames, sessions
 from mcp_audit.record.store.schema.checks import listings
