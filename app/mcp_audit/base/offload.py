@@ -35,7 +35,8 @@ _Job = tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]
 class _Helper:
     """One process that does one job at a time. It starts with the first job, and ends when idle or when we do."""
 
-    def __init__(self) -> None:
+    def __init__(self, idle_seconds: float | None = None) -> None:
+        self._idle_seconds = idle_seconds
         self._jobs: PriorityQueue[tuple[float, int, _Job]] = PriorityQueue()
         self._starting = threading.Lock()
         self._thread: threading.Thread | None = None
@@ -52,7 +53,7 @@ class _Helper:
     def _serve(self) -> None:
         while True:
             try:
-                self._do(*self._jobs.get(timeout=_IDLE_SECONDS if self._process else None)[2])
+                self._do(*self._jobs.get(timeout=(self._idle_seconds or _IDLE_SECONDS) if self._process else None)[2])
             except Empty:
                 self._stop()
 
@@ -83,11 +84,11 @@ class _Helper:
 
 
 def _start(own_session: bool = True) -> "subprocess.Popen[bytes]":
-    command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+    command, pipe = [sys.executable, "-P", "-m", "mcp_audit.base.helper_process"], subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=own_session)
 
 
-_medium, _large = _Helper(), _Helper()
+_medium, _large, _brief = _Helper(), _Helper(), _Helper(idle_seconds=1)
 _this_thread = threading.local()
 
 
@@ -110,8 +111,16 @@ async def run(size: int, function: Callable[..., T], *arguments: Any) -> T:
     """Call a function in a helper process. Smaller jobs go first, and the smallest have a helper of their own."""
     if getattr(_this_thread, "keeps_jobs", False):
         return function(*arguments)
+    return await _run_in(_medium if size <= _MEDIUM else _large, size, function, arguments)
+
+
+async def run_briefly(function: Callable[..., T], *arguments: Any) -> T:
+    """Like `run`, in a helper that ends a second after its last job, and so gives back all that it imported."""
+    return await _run_in(_brief, 0, function, arguments)
+
+
+async def _run_in(helper: _Helper, size: int, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
     future = Future[T]()
-    helper = _medium if size <= _MEDIUM else _large
     helper.submit(size, (future, function, arguments))
     return await asyncio.wrap_future(future)
 
@@ -137,16 +146,3 @@ def one_at_a_time() -> asyncio.Lock:
 
 def _loop_locks() -> tuple[asyncio.Lock, asyncio.Lock]:
     return _locks.setdefault(asyncio.get_running_loop(), (asyncio.Lock(), asyncio.Lock()))
-
-
-def _serve_parent() -> None:
-    jobs, results = sys.stdin.buffer, sys.stdout.buffer
-    while jobs.peek(1):  # type: ignore[union-attr]
-        function, arguments = pickle.load(jobs)
-        pickle.dump(function(*arguments), results, pickle.HIGHEST_PROTOCOL)
-        results.flush()
-        del arguments
-
-
-if __name__ == "__main__":
-    _serve_parent()

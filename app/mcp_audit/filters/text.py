@@ -8,11 +8,9 @@ import msgspec
 import re2
 
 from mcp_audit.filters.pattern import Pattern
-from mcp_audit.protocol.jsontext import unescape
+from mcp_audit.protocol.jsontext import ESCAPE_LEVELS, unescape
 from mcp_audit.protocol.messages import members
 
-ESCAPE_LEVELS = 3
-"""How deep JSON within strings is unescaped."""
 _WORTH_RE2 = 4096
 """RE2 is several times faster for each byte, and much slower to call."""
 _PLAIN_RUN = re.compile(r"[ !#-.0-\[\]-~]+")

@@ -11,6 +11,9 @@ import msgspec
 STRING = rb'"(?:[^"\\]++|\\[\s\S]?)*+"?'
 """A string token, also one that the end of the text cuts short."""
 
+ESCAPE_LEVELS = 3
+"""How deep a search unescapes JSON within strings."""
+
 UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 """All that decoding untrusted JSON can raise."""
 

@@ -1,18 +1,20 @@
 import asyncio
 import json
 import random
+import subprocess
+import sys
 
 import pytest
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, update
 
 from mcp_audit.filters.parser import quote
-from mcp_audit.record.evidence import entries
 from mcp_audit.record.evidence.entries import Amendment
 from mcp_audit.record.opening import open_store
 from mcp_audit.record.retention import removal
 from mcp_audit.record.retention.payload_erasure import erase_payloads
 from mcp_audit.record.search import index, index_building, text
 from mcp_audit.record.store import selection
+from mcp_audit.record.store.schema import blobs, frames
 from mcp_audit.record.store.schema.search import search_bits
 from tests.support.traffic import Traffic, request, result
 
@@ -95,15 +97,52 @@ def test_the_index_forgets_what_is_erased_or_removed(settings, change):
             _, [frame_id] = await found(record, "Wolfeschlegel")
             block, needles = frame_id // BLOCK, record.filter("Wolfeschlegel").terms[0].needles
             assert block not in await record.database.read(index.ruled_out, needles)
-            before = await record.database.read(entries.mark, "last_amendment")
+            read_before, _ = await record.database.read(index_building._read_block, block)
+            read_before.bits = 1
             await record.indexer.amend(lambda db, batch: change(db, batch, [frame_id], Amendment("ann", "test")))
-            await record.database.write(index_building._store_block, block, before, [b"read before the change"])
+            await record.database.write(index_building._store_blocks, [read_before])
             bits = select(search_bits.c.bits).where(search_bits.c.block == block)
             assert await record.database.read(Connection.scalar, bits) is None
             await build(record)
             assert block in await record.database.read(index.ruled_out, needles)
 
     asyncio.run(check())
+
+
+def test_a_block_with_a_damaged_blob_gets_no_bitmap_and_the_others_do(settings):
+    with Traffic(settings) as wire:
+        for number in range(50):
+            wire.call("find", text="long " * 4000 if number == 9 else "done")
+
+    async def check():
+        async with open_store(settings) as record:
+            await record.database.write(Connection.execute, update(blobs).values(data=b"damaged"))
+            damaged = await record.database.read(Connection.scalar, select(frames.c.id).where(frames.c.blob_id > 0))
+            await build(record)
+            assert await record.database.read(index_building._missing_blocks) == [damaged // BLOCK]
+
+    asyncio.run(check())
+
+
+def test_building_leaves_numpy_to_the_helper_process(settings):
+    with Traffic(settings) as wire:
+        for _ in range(600):
+            wire.call("find")
+    program = """
+import asyncio, sys
+from mcp_audit.base.settings import load
+from mcp_audit.record.opening import open_store
+from mcp_audit.record.search import index, index_building
+
+async def main():
+    async with open_store(load()) as record:
+        async for _ in index_building.build(record.database):
+            pass
+        print(await record.database.read(index.indexed_blocks), "numpy" in sys.modules)
+
+asyncio.run(main())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["{0}", "False"]
 
 
 def test_a_word_is_whole_and_in_arguments_or_results(settings):

@@ -1,34 +1,48 @@
-"""The bitmap of one block. It has a module of its own because NumPy is slow to import, and only building needs it."""
+"""The bitmap of one block. A hash's bit is at its remainder by the bitmap's length, which is a power of two."""
 
-from collections.abc import Iterable
+import os
 
-import numpy as np
+import zstandard
 
 from mcp_audit.record.search import grams
-from mcp_audit.record.store.schema.search import PART
 
+MOST_BYTES = 2**grams.HASH_BITS // 8
 _GRAMS_AT_ONCE = 2**15
 """So that the work stays in the processor's cache."""
 _BITS_PER_GRAM = 6
 
 
-class Bitmap:
-    def __init__(self) -> None:
-        self._seen = np.zeros(2**grams.HASH_BITS, np.bool_)
+def of_payloads(size: int, payloads: list[bytes], compressed: list[bytes]) -> bytes | None:
+    """A bitmap of `size` bytes, or None if a blob is damaged. Call it in a helper process, as NumPy takes 16 MB."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or the import starts a thread for each core.
+    import numpy as np
 
-    def add(self, payloads: Iterable[bytes]) -> None:
-        text = grams.normal_text(payloads)
-        overlapping = np.ndarray(max(0, len(text) - grams.GRAM + 1), "<u4", text, strides=(1,))
-        for start in range(0, len(overlapping), _GRAMS_AT_ONCE):
-            hashes = overlapping[start : start + _GRAMS_AT_ONCE] * np.uint32(grams.MULTIPLIER)
-            hashes >>= 32 - grams.HASH_BITS
-            self._seen[hashes.astype(np.intp)] = True
+    seen = np.zeros(8 * size, np.bool_)
 
-    def parts(self, most_bytes: int) -> list[bytes]:
-        """A hash's bit is at its remainder by the bitmap's length. So a bitmap is halved by ORing its halves."""
-        if not (count := int(np.count_nonzero(self._seen))):
-            return []
-        bits = np.packbits(self._seen, bitorder="little")
-        while len(bits) > PART and (len(bits) > most_bytes or len(bits) // 2 * 8 >= count * _BITS_PER_GRAM):
-            bits = np.bitwise_or(*np.split(bits, 2))
-        return [part.tobytes() for part in bits.reshape(-1, PART)]
+    def add(text: bytes) -> None:
+        # Four passes over grams that lie side by side take less time than one over grams that overlap.
+        for offset in range(min(grams.GRAM, len(text))):
+            words = np.frombuffer(text, "<u4", (len(text) - offset) // grams.GRAM, offset)
+            for start in range(0, len(words), _GRAMS_AT_ONCE):
+                hashes = words[start : start + _GRAMS_AT_ONCE] * np.uint32(grams.MULTIPLIER)
+                hashes >>= 32 - grams.HASH_BITS
+                hashes &= len(seen) - 1
+                seen[hashes.astype(np.intp)] = True
+
+    add(grams.normal_text(payloads))
+    try:
+        for blob in compressed:
+            add(grams.normal_text([zstandard.decompress(blob)]))
+    except zstandard.ZstdError:
+        return None
+    return np.packbits(seen, bitorder="little").tobytes()
+
+
+def shrunk(bits: int, size: int, least: int) -> bytes:
+    """The bitmap of `size` bytes, halved for as long as it has more room than its grams need. Empty if it has none."""
+    count = bits.bit_count()
+    while size > least and size // 2 * 8 >= count * _BITS_PER_GRAM:
+        size //= 2
+        high, low = bits >> (8 * size), bits & ((1 << (8 * size)) - 1)
+        bits = high | low
+    return bits.to_bytes(size, "little") if count else b""

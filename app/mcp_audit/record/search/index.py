@@ -32,7 +32,7 @@ def ruled_out(connection: Connection, needles: Iterable[Needle]) -> set[int]:
     blocks = indexed_blocks(connection)
     for needle in needles:
         possible = blocks
-        for gram in sorted(grams.of_needle(needle))[:_MOST_GRAMS]:
+        for gram in sorted(grams.of_needle(needle.pieces))[:_MOST_GRAMS]:
             if possible:
                 possible = _having(connection, possible, gram)
         blocks = blocks - possible
