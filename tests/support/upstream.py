@@ -10,7 +10,7 @@ import struct
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx
@@ -47,13 +47,19 @@ class Received:
     headers: httpx.Headers
     body: bytes
     sock: socket.socket
+    _sending: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def json(self):
         return json.loads(self.body)
 
+    def _send_part(self, data):
+        """A test may write while the script still does, which a TLS socket does not survive."""
+        with self._sending:
+            self.sock.sendall(data)
+
     def head(self, status, *headers):
-        self.sock.sendall("\r\n".join((f"HTTP/1.1 {status} Scripted", *headers, "\r\n")).encode())
+        self._send_part("\r\n".join((f"HTTP/1.1 {status} Scripted", *headers, "\r\n")).encode())
 
     def reply(self, body=b"", status=200, *headers):
         lines = (f"HTTP/1.1 {status} Scripted", *(headers or [JSON]), f"Content-Length: {len(body)}", "\r\n")
@@ -64,7 +70,7 @@ class Received:
 
     def chunk(self, data):
         """An empty one ends the body."""
-        self.sock.sendall(b"%x\r\n%b\r\n" % (len(data), data))
+        self._send_part(b"%x\r\n%b\r\n" % (len(data), data))
 
     def wait_for_close(self):
         while self.sock.recv(4096):

@@ -120,7 +120,7 @@ def test_a_rotated_key_is_fetched_and_a_token_stops_working_when_it_expires(team
     headers = team.issuer.bearer(exp=expires)
     while time.time() <= expires:
         proxy.client.post("/open", json=call("any"), headers=headers)
-        time.sleep(0.1)
+        time.sleep(0.02)
     assert proxy.client.post("/open", json=call("any"), headers=headers).status_code == 401
 
 

@@ -50,6 +50,8 @@ class WholeReply(Reply):
 class MessageReply(Reply):
     """Plain JSON if only answers come, and otherwise an event stream. It is the `Receiver` of its request's calls."""
 
+    fields: Fields
+
     def __init__(self, behind: set["MessageReply"], answers: int, may_stream: bool, is_batch: bool = False) -> None:
         """It is in `behind` while its client has much left to read. With no `answers` due, it lasts until `end`."""
         self.status_code, self.fields, self.done = 0, Fields(), False

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from starlette.types import Message, Receive, Scope, Send
 
+from mcp_audit.protocol.layouts import AnyFields
 from mcp_audit.relay.http.client import RequestHead
-from mcp_audit.relay.http.headers import Fields
 from mcp_audit.relay.http.proxy import Proxy
 
 _CLIENT_LEFT: Final = "The client disconnected."
@@ -28,7 +28,9 @@ class ProxyApp:
             scope.get("scheme", "http"),
             (scope.get("client") or ("",))[0],
         )
-        client = _AsgiClient(receive, send)
+        task = asyncio.current_task()
+        assert task
+        client = _AsgiClient(receive, send, task)
         try:
             await self._proxy.handle(head, client)
         except asyncio.CancelledError as error:
@@ -41,7 +43,8 @@ class ProxyApp:
 class _AsgiClient:
     """Once the body is read, a second task waits for the client to leave, and then cancels the exchange."""
 
-    def __init__(self, receive: Receive, send: Send) -> None:
+    def __init__(self, receive: Receive, send: Send, task: asyncio.Task[Any]) -> None:
+        self.task = task
         self._receive = receive
         self._send = send
         self._head: Message | None = None
@@ -52,12 +55,12 @@ class _AsgiClient:
         if message["type"] == "http.disconnect":
             raise asyncio.CancelledError(_CLIENT_LEFT)
         last = not message.get("more_body")
-        if last and (exchange := asyncio.current_task()):
-            self._watcher = asyncio.create_task(self._watch(exchange))
+        if last:
+            self._watcher = asyncio.create_task(self._watch())
         return message.get("body", b""), last
 
-    def start(self, status: int, fields: Fields) -> None:
-        self._head = {"type": "http.response.start", "status": status, "headers": fields}
+    def start(self, status: int, fields: AnyFields) -> None:
+        self._head = {"type": "http.response.start", "status": status, "headers": list(fields)}
 
     async def write(self, chunk: bytes, last: bool) -> None:
         head, self._head = self._head, None
@@ -71,7 +74,7 @@ class _AsgiClient:
         if self._watcher:
             self._watcher.cancel()
 
-    async def _watch(self, exchange: asyncio.Task[Any]) -> None:
+    async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        exchange.cancel(_CLIENT_LEFT)
+        self.task.cancel(_CLIENT_LEFT)

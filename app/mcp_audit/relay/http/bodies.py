@@ -26,7 +26,8 @@ def redact_inline(redactor: Redactor, payloads: list[Payload], expected: Expecte
     for payload in payloads:
         data, size, event_id, kind = payload
         total += len(data)
-        if expected == "rpc" and data and _is_clean(redactor, data, total):
+        is_scanned = expected == "rpc" and data and total <= _QUICK_TO_PREFILTER
+        if is_scanned and (not redactor.may_change(data) or _is_clean(redactor, data, total)):
             bodies.append(Body(data, size, False, False, b"", event_id and redactor.event_id(event_id), kind))
         elif total <= QUICK_TO_REDACT:
             bodies.append(make_body(redactor, *(payload if expected == "rpc" else classified(payload, expected))))
@@ -36,9 +37,7 @@ def redact_inline(redactor: Redactor, payloads: list[Payload], expected: Expecte
 
 
 def _is_clean(redactor: Redactor, data: bytes, total: int) -> bool:
-    """Whether a scan that is quick for `total` bytes shows that the payload needs no change."""
-    if total <= _QUICK_TO_PREFILTER and not redactor.may_change(data):
-        return True
+    """Whether a closer scan, which spares a helper process, shows that the payload needs no change."""
     return QUICK_TO_REDACT < total <= _QUICK_TO_SCAN and not (is_wide_json(data) or redactor.suspects(data))
 
 

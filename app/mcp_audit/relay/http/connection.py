@@ -36,7 +36,7 @@ class BufferedConnection(asyncio.Protocol):
     the processor's caches, so running all the Python first and all the writes after it saves a fifth of the CPU.
     """
 
-    __slots__ = ("_loop", "_outbox", "_paused", "_transport", "_unsent", "_waiter")
+    __slots__ = ("_loop", "_outbox", "_paused", "_transport", "_unsent", "_waiter", "on_wake")
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -44,6 +44,8 @@ class BufferedConnection(asyncio.Protocol):
         self._waiter: asyncio.Future[None] | None = None
         self._unsent: tuple[bytes, ...] = ()
         self._paused = False
+        self.on_wake: Callable[[], None] | None = None
+        """Called once, in place of waking a task."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -81,9 +83,13 @@ class BufferedConnection(asyncio.Protocol):
         return waiter
 
     def _wake(self) -> None:
-        waiter, self._waiter = self._waiter, None
-        if waiter and not waiter.done():
-            waiter.set_result(None)
+        if callback := self.on_wake:
+            self.on_wake = None
+            callback()
+        elif waiter := self._waiter:
+            self._waiter = None
+            if not waiter.done():
+                waiter.set_result(None)
 
     def _pause(self) -> None:
         self._paused = True

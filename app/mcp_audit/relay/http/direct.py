@@ -40,18 +40,15 @@ class DirectTransport(Transport):
     async def send(self, request: UpstreamRequest) -> Reply:
         forwarder = self.egress if request.origin.scheme == "http" else None
         connection = self._idle_connection(request.origin, forwarder) or await self._connect(request.origin)
-        try:
-            connection.write(forwarder.forwarded(request) if forwarder else request)
-            while not connection.status:
-                await connection.more()
-            if forwarder and connection.status == 407:
-                raise httpx.ProxyError("407 Proxy Authentication Required")
-        except BaseException as error:
-            connection.close()
-            if forwarder and isinstance(error, httpx.ReadError):
-                forwarder.keeps_connections = False
-            raise
-        return ServerReply(connection)
+        connection.write(forwarder.forwarded(request) if forwarder else request)
+        return await (_await_forwarded(connection, forwarder) if forwarder else await_reply(connection))
+
+    def take_idle(self, origin: Origin) -> ServerConnection | None:
+        """A connection on which the caller may write at once, and then wait for as long as it takes."""
+        if self._read_timeout or (self.egress and origin.scheme == "http"):
+            return None
+        connection = self._pools[origin].take()
+        return None if connection and connection.failure else connection
 
     def _idle_connection(self, origin: Origin, forwarder: EgressProxy | None) -> ServerConnection | None:
         """tinyproxy closes after each reply without saying so. A proxy must first show that it does not."""
@@ -77,6 +74,29 @@ class DirectTransport(Transport):
         except OSError as error:
             raise httpx.ConnectError(str(error)) from error
         return opening.hand_over(self._pools[origin], self._read_timeout)
+
+
+async def await_reply(connection: ServerConnection) -> Reply:
+    """The reply to the request that was written last."""
+    try:
+        while not connection.status:
+            await connection.more()
+    except BaseException:
+        connection.close()
+        raise
+    return ServerReply(connection)
+
+
+async def _await_forwarded(connection: ServerConnection, forwarder: EgressProxy) -> Reply:
+    try:
+        reply = await await_reply(connection)
+    except httpx.ReadError:
+        forwarder.keeps_connections = False
+        raise
+    if reply.status_code == 407:
+        reply.abandon()
+        raise httpx.ProxyError("407 Proxy Authentication Required")
+    return reply
 
 
 class _Opening(BufferedConnection):

@@ -3,12 +3,13 @@
 from typing import Final
 
 from mcp_audit.protocol import messages
+from mcp_audit.protocol.layouts import AnyFields
 from mcp_audit.protocol.lines import PAYLOAD_LIMIT
 from mcp_audit.relay.http import cors
 from mcp_audit.relay.http.client import Client
 from mcp_audit.relay.http.encoding import Decoder
 from mcp_audit.relay.http.errors import ProxyError
-from mcp_audit.relay.http.headers import Fields, joined, without
+from mcp_audit.relay.http.headers import joined, without
 from mcp_audit.relay.http.request import ClientRequest
 from mcp_audit.relay.pipeline.refusal import INTERNAL_ERROR, refuse
 
@@ -25,7 +26,7 @@ class EarlyStream:
     """Takes the client's place. The head has gone, so the reply's status and fields reach only the record."""
 
     def __init__(self, client: Client, request: ClientRequest) -> None:
-        self._client = client
+        self._client, self.task = client, client.task
         self._request = request
         self._other = b""
         """The start of a reply that is no success."""
@@ -43,7 +44,7 @@ class EarlyStream:
     async def read(self) -> tuple[bytes, bool]:
         return await self._client.read()
 
-    def start(self, status: int, fields: Fields) -> None:
+    def start(self, status: int, fields: AnyFields) -> None:
         encodings = joined(fields, b"content-encoding")
         self._decoder = Decoder(encodings, self._request.config.settings.max_body) if encodings else None
         self._status = status

@@ -29,7 +29,7 @@ class EgressProxy:
     def forwarded(self, request: UpstreamRequest) -> UpstreamRequest:
         """A request to a plain HTTP server names it in full."""
         target = b"http://%b%b" % (authority(request.origin), request.target)
-        return replace(request, target=target, fields=request.fields + self._credentials)
+        return replace(request, target=target, fields=[*request.fields, *self._credentials])
 
 
 def egress_url(origin: httpx.URL, configured: str | None) -> str | None:

@@ -21,7 +21,7 @@ from mcp_audit.relay.http.early_stream import EarlyStream
 from mcp_audit.relay.http.errors import AccessEnded, NoAnswer, ProxyError
 from mcp_audit.relay.http.request import ClientRequest
 from mcp_audit.relay.http.response import ResponseRelay
-from mcp_audit.relay.http.routes import Area, RouteMatch, with_query
+from mcp_audit.relay.http.routes import Area, RouteMatch
 from mcp_audit.relay.http.sessions import SessionOwners
 from mcp_audit.relay.http.transport import Reply
 from mcp_audit.relay.journal.recorder import ChannelWriter, Recorder, RecordingError
@@ -41,7 +41,7 @@ _METADATA: Final = Area.METADATA
 class Exchange(Struct, eq=False):
     _recorder: Recorder
     _sessions: SessionOwners
-    _request: ClientRequest
+    request: ClientRequest
     _client: Client
     config: ProxyConfig
     """The latest. The request keeps the one under which it arrived."""
@@ -54,9 +54,9 @@ class Exchange(Struct, eq=False):
         """Record and answer whatever cut `run` short. Raises it again if it is not ours to handle."""
         if isinstance(error, ProxyError):
             await self._refuse(error)
-        elif isinstance(error, httpx.TransportError) and self._request.match:
+        elif isinstance(error, httpx.TransportError) and self.request.match:
             status = 504 if isinstance(error, httpx.ReadTimeout) else 502
-            await self._fail(ProxyError(status, self._request.match.route.upstream.explain(error)))
+            await self._fail(ProxyError(status, self.request.match.route.upstream.explain(error)))
         elif isinstance(error, RecordingError):
             await self._fail(ProxyError(503, f"mcp-audit refuses traffic that it cannot record. {error}"))
         elif isinstance(error, asyncio.CancelledError) and STOPPING in error.args:
@@ -75,31 +75,31 @@ class Exchange(Struct, eq=False):
         response = self._response
         if not (response and response.started and response.is_stream) or (response.stream and response.stream.awaited):
             return False
-        if self._request.method == "GET":
+        if self.request.method == "GET":
             return True
-        message = messages.parse(self._request.summary)
+        message = messages.parse(self.request.summary)
         return message is not None and message.method == "subscriptions/listen"
 
     def has_left(self) -> bool:
         return False
 
     def takes_notifications(self) -> bool:
-        request = self._request
+        request = self.request
         if request.legacy:
             return self._sessions.stream_of(request) is not None
         # The head of the reply to `initialize` may issue a session.
         return self._accepts_stream() and bool(request.session or b'"initialize"' not in request.summary)
 
     def _accepts_stream(self) -> bool:
-        return b"text/event-stream" in self._request.named.get(b"accept", b"").lower()
+        return b"text/event-stream" in self.request.named.get(b"accept", b"").lower()
 
     async def notify(self, message: bytes) -> None:
-        if self._request.legacy:
-            if stream := self._sessions.stream_of(self._request):
+        if self.request.legacy:
+            if stream := self._sessions.stream_of(self.request):
                 await stream.insert(message)
             return
         if not isinstance(early := self._client, EarlyStream):
-            self._client = early = EarlyStream(self._client, self._request)
+            self._client = early = EarlyStream(self._client, self.request)
             early.begin()
         await early.insert(message)
 
@@ -107,12 +107,13 @@ class Exchange(Struct, eq=False):
         return self.config.pipeline.steps if self.config.pipeline else ()
 
     async def run(self) -> None:
-        request, recorder, sessions = self._request, self._recorder, self._sessions
+        request, recorder, sessions = self.request, self._recorder, self._sessions
         match = request.admit(sessions.claims)
         upstream = match.route.upstream
         if request.identity is None:
             await request.authenticate(match)
-        await request.read_whole(self._client)
+        if not request.take_body():
+            await request.read_whole(self._client)
         if request.config.remembers_sessions and request.session and not sessions.is_owner(request, upstream):
             await sessions.check_owner(request, upstream)
         if b"content-encoding" in request.named and request.body and not request.decode_inline():
@@ -133,16 +134,21 @@ class Exchange(Struct, eq=False):
             reply = await self._find_metadata(match)
         else:
             reply = await upstream.transport.send(request.outbound(match, match.path, self._reply_sender is not None))
+        await self.relay(match, channel, reply)
+
+    async def relay(self, match: RouteMatch, channel: ChannelWriter, reply: Reply) -> None:
+        """Record and forward the server's reply."""
+        request, recorder, sessions = self.request, self._recorder, self._sessions
         try:
             self._response = ResponseRelay(recorder, sessions, request, match, channel, reply, self._reply_sender)
             await self._response.relay(self._client)
         finally:
             reply.abandon()
             if self._response and self._response.stream:
-                sessions.end_legacy(upstream, self._response.stream)
+                sessions.end_legacy(match.route.upstream, self._response.stream)
 
     async def _record_request(self) -> tuple[ChannelWriter, Body | None]:
-        request, redactor = self._request, self._recorder.redactor
+        request, redactor = self.request, self._recorder.redactor
         payloads, expected = request.payloads()
         if (bodies := redact_inline(redactor, payloads, expected)) is None:
             bodies = await redact(redactor, payloads, expected)
@@ -155,15 +161,14 @@ class Exchange(Struct, eq=False):
 
     async def _run_steps(self, pipeline: Pipeline, channel: ChannelWriter) -> None:
         """Raises ProxyError if a step answers the request."""
-        request, peer = self._request, self._request.peer()
+        request, peer = self.request, self.request.peer()
         if request.unreadable:
             raise ProxyError.of(refuse_unreadable(request.summary, request.unreadable))
         if request.method == "GET" and request.is_locked_out(request.config):
             raise ProxyError(403, "The rules of mcp-audit deny this caller every request to this server.")
         client = request.claim.client if request.claim else None
-        sender = Sender(
-            peer.server, peer.caller, request.fields, client, peer.token_groups, self._recorder.redactor.payload
-        )
+        headers, redact_payload = list(request.fields), self._recorder.redactor.payload
+        sender = Sender(peer.server, peer.caller, headers, client, peer.token_groups, redact_payload)
         sent = Request(sender, request.plain, request.summary, channel, self)
         outcome = await pipeline.on_request(sent) if sent.body else None
         if isinstance(outcome, Refusal):
@@ -178,7 +183,7 @@ class Exchange(Struct, eq=False):
             self._reply_sender = _with_client_of(sent) if pipeline.needs_client else sender
 
     async def _find_metadata(self, match: RouteMatch) -> Reply:
-        request, transport = self._request, match.route.upstream.transport
+        request, transport = self.request, match.route.upstream.transport
         if tokens := request.config.callers.tokens:  # The proxy itself is then the resource that clients sign in to.
             raise ProxyError(200, "", body=oauth.own_metadata(request.resource(match), tokens.settings))
         *earlier, last = oauth.candidates(match, request.path)
@@ -190,15 +195,14 @@ class Exchange(Struct, eq=False):
         return await transport.send(request.outbound(match, last))
 
     def _open(self, peer: Peer, body: Body | None) -> ChannelWriter:
-        request = self._request
-        start = b"%b %b" % (request.method.encode(), with_query(request.path, request.query))
+        request = self.request
         hidden = body is not None and (body.redacted or body.truncated)
-        head = self._recorder.redactor.head(start, request.fields, hide_mirrors=hidden)
+        head = self._recorder.redactor.head(request.start_line(), request.fields, hide_mirrors=hidden)
         self.channel = channel = self._recorder.open(peer, head, body, request.session)
         return channel
 
     async def _refuse(self, answer: ProxyError) -> None:
-        request = self._request
+        request = self.request
         if not self.channel:
             if answer.status in (401, 403):  # An unknown caller's request is not recorded in the session that it names.
                 request.session = None
@@ -216,7 +220,7 @@ class Exchange(Struct, eq=False):
 
     async def _open_refused(self) -> None:
         """Record a request that was refused unread, with as much of it as comes promptly."""
-        request, body = self._request, None
+        request, body = self.request, None
         try:
             if not (request.complete or b"expect" in request.named):
                 with suppress(TimeoutError):
@@ -235,8 +239,8 @@ class Exchange(Struct, eq=False):
     async def _send_error(self, answer: ProxyError) -> None:
         recorder = self._recorder
         answer.reason = recorder.redactor.text(answer.reason)
-        text = answer.text(self._request.summary)
-        cors.share(answer, self._request)
+        text = answer.text(self.request.summary)
+        cors.share(answer, self.request)
         fields = [(b"content-type", answer.content_type), (b"content-length", b"%d" % len(text)), *answer.fields]
         if self.channel:
             head = recorder.redactor.head(b"%d" % answer.status, fields)
@@ -246,7 +250,7 @@ class Exchange(Struct, eq=False):
             except RecordingError:
                 self.channel.close("broken", answer.reason)
         self._client.start(answer.status, fields)
-        await self._client.write(b"" if self._request.method == "HEAD" else text, True)
+        await self._client.write(b"" if self.request.method == "HEAD" else text, True)
 
     async def _fail(self, answer: ProxyError) -> None:
         """Once the head has gone, all we can do is leave the reply unfinished, which the client sees."""

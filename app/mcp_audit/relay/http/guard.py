@@ -11,8 +11,9 @@ from typing import Final
 from mcp_audit.base import net
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings
+from mcp_audit.protocol.layouts import AnyFields
 from mcp_audit.relay.http.errors import ProxyError
-from mcp_audit.relay.http.headers import Fields, joined
+from mcp_audit.relay.http.headers import joined
 from mcp_audit.relay.http.upstream import web_url
 
 FORWARDING: Final = frozenset(
@@ -42,7 +43,7 @@ class Guard:
         self.check = lru_cache(256)(self._check)
         self.trusts = lru_cache(4096)(self._trusts)
 
-    def client_behind(self, address: str, fields: Fields) -> str:
+    def client_behind(self, address: str, fields: AnyFields) -> str:
         """The nearest address in `X-Forwarded-For` that is no trusted proxy's. The client can forge those before it."""
         for hop in reversed(joined(fields, b"x-forwarded-for").decode("latin-1").split(",")):
             try:

@@ -5,35 +5,39 @@ from typing import Any
 import httptools
 import httpx
 
-from mcp_audit.relay.http.headers import joined
+from mcp_audit.protocol.layouts import KnownLayouts, lines
+from mcp_audit.relay.http.headers import Fields, joined
 from mcp_audit.relay.http.server_connection import UNREAD_LIMIT, ServerConnection
 from mcp_audit.relay.http.transport import IdlePool, UpstreamRequest
 
-_field_line = b": ".join
+_known = KnownLayouts()
 
 
 def request_head(request: UpstreamRequest) -> bytes:
-    start = b"%b %b HTTP/1.1" % (request.method.encode(), request.target)
-    return b"\r\n".join((start, *map(_field_line, request.fields), b"\r\n"))
+    return b"%b %b HTTP/1.1\r\n%b\r\n" % (request.method.encode(), request.target, lines(request.fields))
 
 
 class Http1Connection(ServerConnection):
-    __slots__ = ("_bodiless", "_parser", "on_body")
+    __slots__ = ("_bodiless", "_parser", "_start", "on_body")
 
     def __init__(self, idle: IdlePool[ServerConnection], read_timeout: float | None) -> None:
         super().__init__(idle, read_timeout)
         self.on_body = self.chunks.append
         self._bodiless = False
+        self._start = bytearray()
+        """What has arrived while the reply's head was awaited."""
         self._parser: Any = httptools.HttpResponseParser(self)
 
     def write(self, request: UpstreamRequest) -> None:
         if self.failure:
             raise self.failure
-        self.status, self.fields, self.complete, self._bodiless = 0, [], False, request.method == "HEAD"
+        self.status, self.complete, self._bodiless = 0, False, request.method == "HEAD"
         self._write(request_head(request), request.body)
 
     def data_received(self, data: bytes) -> None:
         self.unread += len(data)
+        if not self.status:
+            self._start += data
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
@@ -55,19 +59,27 @@ class Http1Connection(ServerConnection):
         if self.complete:
             raise httpx.RemoteProtocolError("a reply to no request")
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if not self.status:  # Trailers are dropped.
-            self.fields.append((name.lower(), value))
-
     def on_headers_complete(self) -> None:
-        status = self._parser.get_status_code()
+        """The parser has checked the head, so each line ends in CRLF and each further line is one field."""
+        start, status = self._start, self._parser.get_status_code()
+        end = start.find(b"\r\n\r\n", version := start.find(b"/"))  # Empty lines may come before `HTTP/`.
         if status < 200:
-            self.fields = []
-        else:
-            self.status, self.complete, self.reusable = status, self._bodiless, False
+            del start[:end]
+            return
+        head = bytes(start[version:end])
+        start.clear()
+        self.status, self.complete, self.reusable = status, self._bodiless, False
+        self.fields = _known.find(head) or _new_fields(head)
 
     def on_message_complete(self) -> None:
         if self.status:
             self.complete = True
             unsent = self._transport.get_write_buffer_size()
             self.reusable = self._parser.should_keep_alive() and not (unsent or self._bodiless)
+
+
+def _new_fields(head: bytes) -> Fields:
+    parts = [line.partition(b":") for line in head.split(b"\r\n")[1:]]
+    fields = [(name.lower(), value.lstrip(b" \t")) for name, _, value in parts]
+    _known.learn(head, fields)
+    return fields

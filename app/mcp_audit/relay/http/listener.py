@@ -6,22 +6,24 @@ to a second task. This one keeps a task for each connection, and cancels it when
 
 import asyncio
 import logging
+import re
 import socket
 import struct
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 import httptools
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mcp_audit.protocol.layouts import AnyFields, KnownLayouts, LaidOutFields, lines
 from mcp_audit.relay.http.client import Handler, RequestHead
 from mcp_audit.relay.http.connection import BufferedConnection
-from mcp_audit.relay.http.headers import Fields, without
+from mcp_audit.relay.http.headers import Fields, joined, without
 
 log = logging.getLogger("mcp_audit")
 
@@ -32,9 +34,10 @@ IDLE_SECONDS: Final = 75
 _UNREAD_LIMIT: Final = 2**18
 _PIPELINE_LIMIT: Final = 16
 _PHRASES: Final = {status.value: status.phrase.encode() for status in HTTPStatus}
-_STATUS_LINES: Final = [b"HTTP/1.1 %d %b" % (code, _PHRASES.get(code, b"")) for code in range(1000)]
+_STATUS_LINES: Final = [b"HTTP/1.1 %d %b\r\n" % (code, _PHRASES.get(code, b"")) for code in range(1000)]
 _RESET_ON_CLOSE: Final = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
-_field_line = b": ".join
+_SHORT_LENGTH: Final = re.compile(rb"[1-9][0-9]{0,3}")
+_known = KnownLayouts()
 
 
 class _QueuedRequest(Struct, gc=False):
@@ -46,19 +49,35 @@ class _QueuedRequest(Struct, gc=False):
     wanted: bool = True
 
 
+class StartedCall(Protocol):
+    async def finish(self, cancellation: BaseException | None) -> None:
+        """Go on in the connection's task, which `cancellation` may have woken."""
+
+
+Starter = Callable[[RequestHead, LaidOutFields, bytes, "ClientConnection"], StartedCall | None]
+"""May begin to relay a whole request at once. It then calls `answer_inline` or `hand_over` later."""
+
+
 class ClientConnection(BufferedConnection):
     """One client. A handler that returns in the middle of a reply has the connection reset."""
 
     __slots__ = (
         *("_answering", "_handle", "_arriving", "_chunked", "_address", "_drained", "_ended", "_fields", "_head"),
-        *("_head_size", "_idle", "_parser", "_queue", "_scheme", "_task", "_tasks", "_url", "_connections"),
-        "_closing",
+        *("_head_size", "_idle", "_parser", "_queue", "_scheme", "task", "_tasks", "_url", "_connections"),
+        *("_closing", "_in_request", "_raw_head", "_laid_out", "_peer", "_start", "_started", "_early_head"),
     )
 
-    def __init__(self, handle: Handler, connections: "set[ClientConnection]", tasks: set[asyncio.Task[None]]) -> None:
+    def __init__(
+        self,
+        handle: Handler,
+        connections: "set[ClientConnection]",
+        tasks: set[asyncio.Task[None]],
+        start: Starter | None = None,
+    ) -> None:
         """It is among `connections` while it is open, and its task among `tasks` while that runs."""
         super().__init__()
-        self._handle = handle
+        self._handle, self._start = handle, start
+        self._started: StartedCall | None = None
         self._connections, self._tasks = connections, tasks
         self._parser: Any = httptools.HttpRequestParser(self)
         self._queue: deque[_QueuedRequest] = deque()
@@ -66,26 +85,32 @@ class ClientConnection(BufferedConnection):
         self._answering: _QueuedRequest | None = None
         self._drained: asyncio.Future[None] | None = None
         self._fields: Fields = []
-        self._url = self._head = b""
+        self._laid_out: LaidOutFields | None = None
+        self._url = self._head = self._raw_head = self._early_head = b""
         self._head_size = self._idle = 0
-        self._chunked = self._ended = self._closing = False
+        self._chunked = self._ended = self._closing = self._in_request = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         host, *_ = transport.get_extra_info("peername") or ("",)
         self._address = host.removeprefix("::ffff:") if "." in host else host
         self._scheme = "https" if transport.get_extra_info("sslcontext") else "http"
+        self._peer = f"{self._scheme} {self._address}"
         self._connections.add(self)
-        self._task = self._loop.create_task(self._serve())
-        self._tasks.add(self._task)
-        self._task.add_done_callback(self._tasks.discard)
+        self.task = self._loop.create_task(self._serve())
+        self._tasks.add(self.task)
+        self.task.add_done_callback(self._tasks.discard)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
         self._parser = None
-        self._task.cancel()
+        self.task.cancel()
 
     def data_received(self, data: bytes) -> None:
+        if self._early_head:
+            data, self._early_head = self._early_head + data, b""
+        if not (self._in_request or self._queue) and data.startswith(b"POST ") and self._take_known(data):
+            return
         self._head_size += len(data)  # Whatever is not body: a head, trailers or chunk extensions.
         try:
             self._parser.feed_data(data)
@@ -95,6 +120,41 @@ class ClientConnection(BufferedConnection):
             self._reject(400)
         if self._head_size > HEAD_LIMIT:
             self._reject(431)
+
+    def _take_known(self, data: bytes) -> bool:
+        """Whether `data` needs no parser, being a whole request with a known layout, or the head of a short one."""
+        head, is_whole, body = data.partition(b"\r\n\r\n")
+        fields = _known.find(head, self._peer) if is_whole else None
+        if not (fields and (length := fields.values.get(b"content-length", b"")) == b"%d" % len(body)):
+            if fields and not body and fields.layout.meaning and _SHORT_LENGTH.fullmatch(length):
+                self._early_head = data  # Python's clients write the head and the body apart.
+                return True
+            self._raw_head, self._laid_out = is_whole and head, fields
+            return False
+        path, query, keep_alive = fields.layout.start
+        request = RequestHead("POST", path, query, fields, self._scheme, self._address, body)
+        queued, self._idle = _QueuedRequest(request, True, keep_alive, body, True), 0
+        task_is_idle = self._waiter and not self._answering
+        if task_is_idle and self._start and (started := self._start(request, fields, body, self)):
+            self._answering, self._started = queued, started
+        else:
+            self._queue.append(queued)
+            self._wake()
+        return True
+
+    def may_answer_inline(self) -> bool:
+        """Not if the task has been woken or cancelled, or the client is slow to read."""
+        return not (self._waiter is None or self._waiter.done() or self._drained)
+
+    def answer_inline(self, status: int, fields: AnyFields, body: bytes) -> None:
+        self.start(status, fields)
+        self._send(body, True)
+        request, self._answering, self._started = self._answering, None, None
+        if request and not request.keep_alive:
+            self._close()
+
+    def hand_over(self) -> None:
+        self._wake()
 
     def pause_writing(self) -> None:
         self._drained = self._loop.create_future()
@@ -126,6 +186,9 @@ class ClientConnection(BufferedConnection):
             if self._idle > IDLE_SECONDS:
                 self._close()
 
+    def on_message_begin(self) -> None:
+        self._in_request = True
+
     def on_url(self, url: bytes) -> None:
         self._url += url
 
@@ -133,15 +196,18 @@ class ClientConnection(BufferedConnection):
         self._fields.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
-        parser = self._parser
+        parser, raw_head, fields = self._parser, self._raw_head, self._laid_out or self._fields
+        self._raw_head, self._laid_out = b"", None
         if parser.should_upgrade():
             return
         path, _, query = self._url.partition(b"?")
         if path[:1] != b"/":
             path = httptools.parse_url(path).path or b"/"
-        head = RequestHead(parser.get_method().decode(), path, query, self._fields, self._scheme, self._address)
+        head = RequestHead(parser.get_method().decode(), path, query, fields, self._scheme, self._address)
         is_http11 = parser.get_http_version() == "1.1"
         self._arriving = request = _QueuedRequest(head, is_http11, is_http11 and parser.should_keep_alive())
+        if raw_head and is_http11 and fields is self._fields and not joined(fields, b"expect"):
+            _known.learn(raw_head, self._fields, (path, query, request.keep_alive), self._peer)
         self._url, self._fields, self._head_size, self._idle = b"", [], 0, 0
         self._queue.append(request)
         if len(self._queue) > _PIPELINE_LIMIT:
@@ -161,6 +227,7 @@ class ClientConnection(BufferedConnection):
                 self._wake()
 
     def on_message_complete(self) -> None:
+        self._in_request = False
         if request := self._arriving:
             request.complete = True
             self._arriving, self._fields, self._head_size = None, [], 0  # Trailers are dropped.
@@ -171,17 +238,23 @@ class ClientConnection(BufferedConnection):
         queue = self._queue
         try:
             while True:
-                while not queue:
-                    await self._more()
-                self._answering = request = queue.popleft()
-                self._ended = False
-                await self._handle(request.head, self)
+                cancellation = None
+                try:
+                    while not (queue or self._started):
+                        await self._more()
+                except asyncio.CancelledError as error:
+                    if not self._started:
+                        raise
+                    cancellation = error
+                self._answering = request = self._answering or queue.popleft()
+                started, self._started, self._ended = self._started, None, False
+                await (started.finish(cancellation) if started else self._handle(request.head, self))
                 if not self._ended:
                     return self._reset()
                 self._answering, request.wanted = None, False
                 while not request.complete:  # Closing on unread bytes would destroy the reply on its way.
                     await self._more()
-                if not request.keep_alive or self._task.cancelling():
+                if not request.keep_alive or self.task.cancelling():
                     return self._close()
         except asyncio.CancelledError:
             self._close()
@@ -204,23 +277,27 @@ class ClientConnection(BufferedConnection):
             self._transport.resume_reading()
         return body if type(body) is bytes else bytes(body), request.complete
 
-    def start(self, status: int, fields: Fields) -> None:
+    def start(self, status: int, fields: AnyFields) -> None:
         request = self._answering
         assert request
-        lines = [_STATUS_LINES[status], *map(_field_line, fields)]
+        head = _STATUS_LINES[status] + lines(fields)
         if self._closing or not (request.keep_alive and request.complete):
             request.keep_alive = False
-            lines.append(b"connection: close")
-        head = b"\r\n".join(lines)
+            head += b"connection: close\r\n"
         self._chunked = (
             head.rfind(b"\ncontent-length:") < 0
             and status not in (204, 304)
             and request.head.method != "HEAD"
             and request.is_http11
         )
-        self._head = head + (b"\r\ntransfer-encoding: chunked\r\n\r\n" if self._chunked else b"\r\n\r\n")
+        self._head = head + (b"transfer-encoding: chunked\r\n\r\n" if self._chunked else b"\r\n")
 
     async def write(self, chunk: bytes, last: bool) -> None:
+        self._send(chunk, last)
+        if self._drained:
+            await self._drained
+
+    def _send(self, chunk: bytes, last: bool) -> None:
         head, self._head, self._ended = self._head, b"", last
         if not self._chunked:
             self._write(head, chunk)
@@ -228,8 +305,6 @@ class ClientConnection(BufferedConnection):
             self._write(b"%b%x\r\n" % (head, len(chunk)), chunk, b"\r\n0\r\n\r\n" if last else b"\r\n")
         else:
             self._write(head + b"0\r\n\r\n" if last else head)
-        if self._drained:
-            await self._drained
 
     def _close(self) -> None:
         self._flush()
@@ -240,14 +315,13 @@ class ClientConnection(BufferedConnection):
         method = self._parser.get_method()
         if method == b"CONNECT":
             return self._reject(405)
-        lines: Iterable[bytes] = map(_field_line, without(self._fields, b"upgrade"))
-        head = b"\r\n".join((b"%b %b HTTP/1.1" % (method, self._url), *lines, b"\r\n"))
+        head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self._url, lines(without(self._fields, b"upgrade")))
         self._parser, self._url, self._fields, self._head_size = httptools.HttpRequestParser(self), b"", [], 0
         return self.data_received(head + rest)
 
     def _reject(self, status: int) -> None:
         if not (self._answering or self._transport.is_closing()):
-            self._write(_STATUS_LINES[status] + b"\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+            self._write(_STATUS_LINES[status] + b"content-length: 0\r\nconnection: close\r\n\r\n")
         self._close()
 
     def _reset(self) -> None:

@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 
 from mcp_audit.base.settings import Settings
 from mcp_audit.base.settings.proxy import ProxySettings
+from mcp_audit.protocol.layouts import AnyFields
 from mcp_audit.relay.http.client import RequestHead
 from mcp_audit.relay.http.config import ProxyConfig
 from mcp_audit.relay.http.headers import Fields
@@ -63,8 +64,8 @@ class LocalReply:
     async def read(self) -> tuple[bytes, bool]:
         return self._body, True
 
-    def start(self, status: int, fields: Fields) -> None:
-        self.status, self.fields = status, fields
+    def start(self, status: int, fields: AnyFields) -> None:
+        self.status, self.fields = status, list(fields)
         self._started.set()
 
     async def write(self, chunk: bytes, last: bool) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 from mcp_audit.base.settings import state
@@ -32,7 +33,7 @@ class Proxy:
         """`first_worker` is where the other workers send the requests for stdio servers."""
         self.recorder = recorder
         self.sessions = SessionOwners(Claims(state.folder(config.settings.home / "claims")), shared)
-        self._under_way: dict[Exchange, tuple[asyncio.Task[Any] | None, ClientRequest]] = {}
+        self.under_way: dict[Exchange, asyncio.Task[Any]] = {}
         self.config = config
         self.bridge: Bridge | None = None
         """Made with the first stdio server."""
@@ -43,7 +44,7 @@ class Proxy:
         self.config = config
         self.recorder.redactor = config.redactor
         config.callers.on_new_key = self._redact_too
-        for exchange in self._under_way:
+        for exchange in self.under_way:
             exchange.config = config
         self._end_revoked()
         self._connect_bridge(first_worker)
@@ -59,25 +60,29 @@ class Proxy:
 
     async def handle(self, head: RequestHead, client: Client) -> BaseException | None:
         """Cancel it when the client leaves. Gives the error that the client was told of, if there was one."""
-        request = ClientRequest.of(self.config, head)
-        exchange = Exchange(self.recorder, self.sessions, request, client, self.config)
-        self._under_way[exchange] = asyncio.current_task(), request
+        exchange = Exchange(self.recorder, self.sessions, ClientRequest.of(self.config, head), client, self.config)
+        self.under_way[exchange] = client.task
+        return await self.serve(exchange, exchange.run())
+
+    async def serve(self, exchange: Exchange, work: Awaitable[None]) -> BaseException | None:
+        """Take an exchange that is under way to its end."""
         try:
-            await exchange.run()
+            await work
         except BaseException as error:
             await exchange.end(error)
             return error
         finally:
-            del self._under_way[exchange]
+            del self.under_way[exchange]
         return None
 
     def has_calls(self) -> bool:
-        return not all(exchange.only_listens() for exchange in self._under_way)
+        return not all(exchange.only_listens() for exchange in self.under_way)
 
     def end_expired(self) -> None:
         """End the streams and calls of tokens that have expired. Call it every second."""
         now = time.time()
-        for task, request in self._under_way.values():
+        for exchange, task in self.under_way.items():
+            request = exchange.request
             if request.identity and request.identity.token and request.identity.token.expires <= now:
                 _end(task, 401, "its token has expired", request.challenge())
 
@@ -86,7 +91,7 @@ class Proxy:
             self.recorder.write_deferred()
         except RecordingError as error:
             unrecorded, self.recorder.deferring_channels = set(self.recorder.deferring_channels), []
-            for exchange, (task, _) in self._under_way.items():
+            for exchange, task in self.under_way.items():
                 if exchange.channel and exchange.channel.number in unrecorded:
                     _end(task, 503, f"it cannot be recorded. {str(error).rstrip('.')}")
             return False
@@ -105,7 +110,8 @@ class Proxy:
         self.recorder.redactor = self.config.redactor
 
     def _end_revoked(self) -> None:
-        for task, request in self._under_way.values():
+        for exchange, task in self.under_way.items():
+            request = exchange.request
             again = ClientRequest.of(self.config, request.head)
             if not _still_admitted(request, again):
                 _end(task, 401, "its caller no longer has access", again.challenge())
@@ -131,6 +137,6 @@ def _still_admitted(request: ClientRequest, again: ClientRequest) -> bool:
     return again.identity is not None and again.identity.caller == before.caller
 
 
-def _end(task: asyncio.Task[Any] | None, status: int, cause: str, challenge: bytes | None = None) -> None:
-    if task and not task.cancelling():
+def _end(task: asyncio.Task[Any], status: int, cause: str, challenge: bytes | None = None) -> None:
+    if not task.cancelling():
         task.cancel(AccessEnded(status, f"mcp-audit ended this request because {cause}.", challenge))

@@ -7,9 +7,11 @@ from time import monotonic
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mcp_audit.base import offload
 from mcp_audit.protocol.events import Peer
+from mcp_audit.protocol.layouts import VARIES, VARYING_NAMES, AnyFields, LaidOutFields, Layout
 from mcp_audit.protocol.outline import LARGEST_READ_INLINE
 from mcp_audit.protocol.payloads import Payload
 from mcp_audit.relay.http import legacy
@@ -36,14 +38,40 @@ _FORM: Final = re.compile(rb"[\w.-]+=")
 _JSON_START: Final = re.compile(rb"(?:\xef\xbb\xbf)?[\s\[]*+\{\s*+\"")
 
 
+class Admission(Struct, frozen=True, gc=False):
+    """What follows from the layout of a request that was admitted. It holds for further requests with that layout."""
+
+    request: "ClientRequest"
+    """Without a body, and with the layout's fields."""
+    match: RouteMatch
+    peer: Peer
+    start_line: bytes
+    target: bytes
+    upstream_layout: Layout
+    holds_rpc: bool
+    """Its type and path leave no doubt that its body is to be read as JSON-RPC."""
+
+    def holds_under(self, config: ProxyConfig) -> bool:
+        request = self.request
+        if request.config is config and request.identity and request.identity.token:  # It may have expired.
+            return config.callers.identify(request.named, request.address, request.trusted) == request.identity
+        return request.config is config
+
+    def request_for(self, head: RequestHead) -> "ClientRequest":
+        """A request that was read whole and recorded under this admission."""
+        body = head.body or b""
+        return replace(self.request, head=head, fields=head.fields, body=body, summary=body, complete=True, is_rpc=True)
+
+
 class ClientRequest(Struct, eq=False, gc=False):
     config: ProxyConfig
     head: RequestHead
     method: str
     path: bytes
     query: bytes
-    fields: Fields
+    fields: AnyFields
     named: dict[bytes, bytes]
+    """The fields by name. Read those that vary from call to call in `fields`."""
     address: str
     trusted: bool
     match: RouteMatch | None
@@ -61,10 +89,14 @@ class ClientRequest(Struct, eq=False, gc=False):
     anonymous: bool = False
     carries_tokens: bool = False
     unreadable: str | None = None
+    _admission: Admission | None = None
 
     @staticmethod
     def of(config: ProxyConfig, head: RequestHead) -> "ClientRequest":
         path, fields, address = head.path, head.fields, head.address
+        admission: Admission | None = fields.layout.meaning if isinstance(fields, LaidOutFields) else None
+        if admission and admission.holds_under(config):
+            return replace(admission.request, head=head, fields=fields, _admission=admission)
         named, trusted = dict(fields), config.guard.trusts(address)
         if trusted:
             address = config.guard.client_behind(address, fields)
@@ -75,8 +107,10 @@ class ClientRequest(Struct, eq=False, gc=False):
 
     def admit(self, claims: Claims) -> RouteMatch:
         """Raises ProxyError, as do the other checks."""
+        if self._admission:
+            return self._admission.match
         named = self.named
-        if len(named) != len(self.fields):
+        if len(named) != len(list(self.fields)):
             self._refuse_repeats()
         self.config.guard.check(named.get(b"host"), named.get(b"origin"))
         if (match := self.match) is None:
@@ -85,6 +119,8 @@ class ClientRequest(Struct, eq=False, gc=False):
             self.session = session_fingerprint(session)
         if match.area is not _MCP or self.query or match.path != match.route.upstream.path:
             self.match = match = self._beside_target(match, claims)
+        elif self.identity and isinstance(self.fields, LaidOutFields):
+            self._remember(self.fields.layout, match)
         return match
 
     async def authenticate(self, match: RouteMatch) -> None:
@@ -124,10 +160,19 @@ class ClientRequest(Struct, eq=False, gc=False):
         finally:
             self.body = self.plain = bytes(body)
 
+    def take_body(self) -> bool:
+        """Whether the body came with the head, and is within the limit. If not, await `read_whole`."""
+        body = self.head.body
+        if body is None or self.anonymous or len(body) > self.config.settings.max_body:
+            return False
+        self.body = self.plain = body
+        self.complete = True
+        return True
+
     async def read_whole(self, client: Client) -> None:
         """Read a body within the limit."""
         limit = 0 if self.anonymous else self.config.settings.max_body
-        if int(self.named.get(b"content-length", 0)) > limit:
+        if self._stated_length() > limit:
             raise _too_large(limit)
         self.body, self.complete = await client.read()
         self.plain = self.body
@@ -158,11 +203,14 @@ class ClientRequest(Struct, eq=False, gc=False):
 
     def size(self) -> int:
         """As the client states it, if that is possible at all."""
-        stated = int(self.named.get(b"content-length", 0))
+        stated = self._stated_length()
         return stated if len(self.body) < stated <= _LARGEST_STATED else len(self.body)
 
     def payloads(self) -> tuple[list[Payload], Expected]:
         """The body for the record, if there is one."""
+        if self._admission and self._admission.holds_rpc and self.body:
+            self.is_rpc = True
+            return [(self.body, len(self.body), None, None)], "rpc"
         is_form, may_be_utf7 = _read_content_type(self.named.get(b"content-type", b""))
         self.carries_tokens = bool(is_form and _FORM.match(self.plain, 0, 1024)) or _is_token_path(self.path)
         if not self.body:
@@ -179,25 +227,21 @@ class ClientRequest(Struct, eq=False, gc=False):
 
     def outbound(self, match: RouteMatch, path: bytes, decoded_reply: bool = False) -> UpstreamRequest:
         """The request as the server gets it."""
-        upstream, named, query = match.route.upstream, self.named, self.query
-        withheld = self.config.withheld_fields(upstream, self.identity)
-        if named.get(b"connection") not in ORDINARY_CONNECTION:
-            withheld = withheld | connection_options(self.fields)
-        fields = [field for field in self.fields if field[0] not in withheld]
-        if self.body or self.method == "POST" or b"content-length" in named:
-            fields.append((b"content-length", b"%d" % len(self.body)))
-        if decoded_reply or (self.method == "GET" and not self.session):  # A GET's may hold a URL to rewrite.
-            fields = [*without(fields, b"accept-encoding"), (b"accept-encoding", b"identity")]
-        if upstream.query and match.area not in _PUBLIC and not self.anonymous:
-            query = b"&".join(filter(None, (upstream.query, query)))
-        if self.anonymous:  # Some servers speak MCP at every path.
-            fields = without(fields, b"mcp-session-id", b"last-event-id")
-        added = [upstream.host] if self.anonymous else upstream.fields
-        target = with_query(path, query)
+        upstream, fields = match.route.upstream, self.fields
+        if self._admission and isinstance(fields, LaidOutFields) and not decoded_reply:
+            fields = LaidOutFields(self._admission.upstream_layout, fields.values)
+        else:
+            fields = self._upstream_fields(match, b"%d" % len(self.body), decoded_reply)
         peer = self.peer() if upstream.command else None
-        return UpstreamRequest(self.method, upstream.destination, target, added + fields, self.body, peer)
+        return UpstreamRequest(self.method, upstream.destination, self._target(match, path), fields, self.body, peer)
+
+    def start_line(self) -> bytes:
+        """For the record."""
+        return b"%b %b" % (self.method.encode(), with_query(self.path, self.query))
 
     def peer(self) -> Peer:
+        if self._admission:
+            return self._admission.peer
         identity = self.identity or self.config.callers.guess(self.named, self.address)
         return self.config.peer(self.match.route.upstream if self.match else None, identity, self.address)
 
@@ -217,6 +261,45 @@ class ClientRequest(Struct, eq=False, gc=False):
 
     def resource(self, match: RouteMatch) -> bytes:
         return self.origin() + self.config.guard.public_path + match.resource
+
+    def _remember(self, layout: Layout, match: RouteMatch) -> None:
+        if b"content-length" not in layout.varying or self.config.callers.field in VARYING_NAMES:
+            return
+        request = replace(self, head=replace(self.head, body=None), fields=layout.fields)
+        is_doubtful = any(_read_content_type(self.named.get(b"content-type", b""))) or _is_token_path(self.path)
+        layout.meaning = Admission(
+            request,
+            match,
+            self.peer(),
+            self.start_line(),
+            self._target(match, match.path),
+            Layout(request._upstream_fields(match, VARIES)),
+            holds_rpc=not (is_doubtful or b"content-encoding" in self.named),
+        )
+
+    def _target(self, match: RouteMatch, path: bytes) -> bytes:
+        upstream, query = match.route.upstream, self.query
+        if upstream.query and match.area not in _PUBLIC and not self.anonymous:
+            query = b"&".join(filter(None, (upstream.query, query)))
+        return with_query(path, query)
+
+    def _stated_length(self) -> int:
+        named = self.fields.values if self._admission and isinstance(self.fields, LaidOutFields) else dict(self.fields)
+        return int(named.get(b"content-length", 0))
+
+    def _upstream_fields(self, match: RouteMatch, length: bytes, decoded_reply: bool = False) -> Fields:
+        upstream, named = match.route.upstream, self.named
+        withheld = self.config.withheld_fields(upstream, self.identity)
+        if named.get(b"connection") not in ORDINARY_CONNECTION:
+            withheld = withheld | connection_options(self.fields)
+        fields = [field for field in self.fields if field[0] not in withheld]
+        if self.body or self.method == "POST" or b"content-length" in named:
+            fields.append((b"content-length", length))
+        if decoded_reply or (self.method == "GET" and not self.session):  # A GET's may hold a URL to rewrite.
+            fields = [*without(fields, b"accept-encoding"), (b"accept-encoding", b"identity")]
+        if self.anonymous:  # Some servers speak MCP at every path.
+            return [upstream.host, *without(fields, b"mcp-session-id", b"last-event-id")]
+        return upstream.fields + fields
 
     def _decoded(self, limit: int) -> Iterator[bytes]:
         try:

@@ -9,11 +9,12 @@ from msgspec import Struct
 
 from mcp_audit.base import offload
 from mcp_audit.protocol.events import Body, Ending
+from mcp_audit.protocol.layouts import AnyFields
 from mcp_audit.protocol.payloads import Payload
-from mcp_audit.relay.http import legacy, oauth
+from mcp_audit.relay.http import legacy, oauth, reply_head
 from mcp_audit.relay.http.bodies import Expected, redact, redact_inline, redact_one
 from mcp_audit.relay.http.client import Client
-from mcp_audit.relay.http.headers import HOP_BY_HOP, ORDINARY_CONNECTION, Fields, connection_options, joined, without
+from mcp_audit.relay.http.headers import without
 from mcp_audit.relay.http.readers import ReplyReader, whole_body
 from mcp_audit.relay.http.reply_editor import ReplyEditor
 from mcp_audit.relay.http.request import ClientRequest
@@ -24,7 +25,6 @@ from mcp_audit.relay.http.transport import Reply
 from mcp_audit.relay.journal.recorder import ChannelWriter, Recorder, RecordingError
 from mcp_audit.relay.pipeline.pipeline import Pipeline
 from mcp_audit.relay.pipeline.step import Sender
-from mcp_audit.relay.redaction.redactor import session_fingerprint
 
 _BODIES_AT_ONCE: Final = 1000
 _BYTES_AT_ONCE: Final = 2**22
@@ -48,7 +48,7 @@ class ResponseRelay(Struct, eq=False):
     ended: bool = False
     is_stream: bool = False
     stream: legacy.Stream | None = None
-    _fields: Fields = []
+    _fields: AnyFields = []
     _issued: str | None = None
     _encodings: bytes = b""
     _expected: Expected = "rpc"
@@ -102,23 +102,18 @@ class ResponseRelay(Struct, eq=False):
             self._channel.close(ending, detail)
 
     def _read_head(self) -> None:
-        request, reply = self._request, self._reply
-        named, status = dict(reply.fields), reply.status_code
-        if b"mcp-session-id" in named:
-            self._issued = session_fingerprint(named[b"mcp-session-id"])
-        if named.get(b"content-type", b"")[:17].lower() == b"text/event-stream":
-            self.is_stream = True
-        elif not (status == 200 and request.is_rpc):
+        request, status = self._request, self._reply.status_code
+        head, self._fields = reply_head.read(self._reply.fields)
+        self._issued, self.is_stream, self._encodings = head.issued, head.is_stream, head.encodings
+        if not (head.is_stream or (status == 200 and request.is_rpc)):
             self._expected = "tokens" if request.carries_tokens else "anything"
-        is_encoded = named.get(b"content-encoding", b"identity") != b"identity"
-        if is_encoded:
-            self._encodings = joined(reply.fields, b"content-encoding")
-        self._select_fields(named)
+        if head.has_urls:
+            self._fields = self._rewriter().head(status, list(self._fields))
         if self._sender and (pipeline := request.config.pipeline) and status not in (204, 304):
             edit, limit = partial(self._edit, pipeline, self._sender), request.config.settings.max_body
             self._steps = ReplyEditor(edit, self._encodings, limit, self.is_stream)
             self._fields = without(self._fields, b"content-length", b"content-encoding", b"etag")
-        if request.method == "GET" and not (is_encoded or request.session) and status == 200:
+        if request.method == "GET" and not (head.encodings or request.session) and status == 200:
             self._select_editor()
         if request.config.remembers_sessions:
             self._sessions.answered(request, self._match.route.upstream, status, self._issued)
@@ -169,20 +164,6 @@ class ResponseRelay(Struct, eq=False):
         self._channel.reply(status, head, bodies, self._issued, end)
         self.started = True
         client.start(status, self._fields)
-
-    def _select_fields(self, named: dict[bytes, bytes]) -> None:
-        reply, dropped = self._reply, HOP_BY_HOP
-        if named.get(b"connection") not in ORDINARY_CONNECTION:
-            dropped = dropped | connection_options(reply.fields)
-        if b"transfer-encoding" in named and named.pop(
-            b"content-length", b""
-        ):  # Chunked encoding takes precedence over a stated length.
-            dropped = dropped | {b"content-length"}
-        self._fields = [field for field in reply.fields if field[0] not in dropped]
-        if b"location" in named or b"www-authenticate" in named:
-            self._fields = self._rewriter().head(reply.status_code, self._fields)
-        if self.is_stream and b"x-accel-buffering" not in named:
-            self._fields.append((b"x-accel-buffering", b"no"))
 
     def _select_editor(self) -> None:
         """A reply to a GET may hold a URL that leads around the proxy."""

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Final
 
@@ -17,6 +18,7 @@ from mcp_audit.base.settings import Settings
 from mcp_audit.base.text import printable
 from mcp_audit.base.tuning import tune_for_throughput
 from mcp_audit.relay.bridge.forwarding import ForwardingAddress
+from mcp_audit.relay.http import inline
 from mcp_audit.relay.http.config import ProxyConfig, Restrictions
 from mcp_audit.relay.http.connection import Outbox
 from mcp_audit.relay.http.exchange import STOPPING
@@ -122,7 +124,7 @@ class ProxyServer:
             await self.proxy.bridge.close(0 if self.force_exit else deadline + 1)
 
     def _connect(self) -> ClientConnection:
-        return ClientConnection(self.proxy.handle, self._connections, self._tasks)
+        return ClientConnection(self.proxy.handle, self._connections, self._tasks, partial(inline.start, self.proxy))
 
     async def _move_clients(self, deadline: float) -> None:
         """Have each client leave after its next reply. An idle connection is closed only once it has been quiet."""

@@ -5,8 +5,8 @@ from typing import Final
 
 import httpx
 
+from mcp_audit.protocol.layouts import AnyFields
 from mcp_audit.relay.http.connection import BufferedConnection
-from mcp_audit.relay.http.headers import Fields
 from mcp_audit.relay.http.transport import IdlePool, Reply, UpstreamRequest
 
 UNREAD_LIMIT: Final = 2**19
@@ -20,7 +20,7 @@ class ServerConnection(BufferedConnection):
         super().__init__()
         self.idle = idle
         self.status = self.unread = 0
-        self.fields: Fields = []
+        self.fields: AnyFields = []
         self.chunks: list[bytes] = []
         self.complete = True
         self.reusable = False
@@ -39,6 +39,15 @@ class ServerConnection(BufferedConnection):
             timer = self._loop.call_later(self._read_timeout, self._fail, httpx.ReadTimeout(""))
             waiter.add_done_callback(lambda _: timer.cancel())
         return waiter
+
+    def taken(self) -> None:
+        """Call it once `chunks` are read. After the last of them, the connection is free for another exchange."""
+        self.chunks.clear()
+        self.unread = 0
+        if self.complete and self.reusable:
+            self.idle.put(self)
+        elif self.complete:
+            self.close()
 
     def close(self) -> None:
         self._transport.abort()
@@ -66,16 +75,9 @@ class ServerReply(Reply):
 
     def take(self) -> bytes:
         connection = self._connection
-        taken = b"".join(connection.chunks)
-        connection.chunks.clear()
-        connection.unread = 0
-        if connection.complete:
-            self.done = True
-            if connection.reusable:
-                connection.idle.put(connection)
-            else:
-                connection.close()
-        return taken
+        chunk, self.done = b"".join(connection.chunks), connection.complete
+        connection.taken()
+        return chunk
 
     async def more(self) -> None:
         connection = self._connection

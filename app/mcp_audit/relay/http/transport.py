@@ -16,7 +16,8 @@ import httpx
 from msgspec import Struct
 
 from mcp_audit.protocol.events import Peer
-from mcp_audit.relay.http.headers import Fields, without
+from mcp_audit.protocol.layouts import AnyFields
+from mcp_audit.relay.http.headers import without
 
 IDLE_SECONDS: Final = 4.0
 """Most servers close an idle connection after five. A request that met that close could not be sent again."""
@@ -36,7 +37,7 @@ class UpstreamRequest(Struct, gc=False):
     origin: Origin
     target: bytes
     """The path and the query, as the client spelt them."""
-    fields: Fields
+    fields: AnyFields
     body: bytes
     peer: Peer | None = None
     """Who sends it. Only a stdio server's transport is told, as it keeps callers apart."""
@@ -46,7 +47,7 @@ class Reply(ABC):
     """A reply whose body is taken as it arrives: `take`, and until `done`, `more` and `take` again."""
 
     status_code: int
-    fields: Fields
+    fields: AnyFields
     done: bool
     """Whether the latest `take` gave the end of the body."""
 
@@ -80,7 +81,7 @@ class Transport(httpx.AsyncBaseTransport, ABC):
         seconds = request.extensions.get("timeout", {}).get("read")
         async with _read_timeout(seconds):
             reply = await self.send(UpstreamRequest(request.method, origin_of(url), url.raw_path, fields, body))
-        return httpx.Response(reply.status_code, headers=reply.fields, stream=ReplyStream(reply, seconds))
+        return httpx.Response(reply.status_code, headers=list(reply.fields), stream=ReplyStream(reply, seconds))
 
 
 class ReplyStream(httpx.AsyncByteStream):

@@ -12,6 +12,7 @@ from mcp_audit.base.pickling import rebuilt_from
 from mcp_audit.base.settings import Settings, state
 from mcp_audit.protocol.events import Kinds
 from mcp_audit.protocol.headers import plain_value
+from mcp_audit.protocol.layouts import UNIQUE_NAMES, VARIES, LaidOutFields, literal
 from mcp_audit.relay.redaction import commands, parts, paths, providers, values
 from mcp_audit.relay.redaction.decoding import COLOURS
 from mcp_audit.relay.redaction.detector import Detector
@@ -33,7 +34,7 @@ _RESULTS = tuple(
     for name in ("content", "structuredContent", "contents", "messages")
 )
 _REPEAT_THE_BODY = (b"mcp-param-", b"mcp-name")
-_NEVER_REPEAT = frozenset(b"traceparent x-request-id x-correlation-id x-amzn-trace-id sentry-trace b3 cf-ray".split())
+_NAMES_NO_SECRET = UNIQUE_NAMES | {b"content-length", b"date"}
 _NO_SECRET = re.compile(rb"\{\}|\[\]|(?:\[redacted:[0-9a-f]{12}\][ ,;:|=]*)+")
 _MARKER = re.compile(rb"\[redacted:([0-9a-f]{12})\]")
 _MAY_DIFFER = re.compile(rb"[\s\x1b]")
@@ -64,13 +65,19 @@ class _HeaderCache(dict[Header, bytes]):
         self._redact = redact
         self.kinds: dict[bytes, tuple[str, str]] = {}
         """For the fingerprints in the lines."""
+        self.token = object()
+        """Changes when the lines are forgotten."""
+
+    def clear(self) -> None:
+        super().clear()
+        self.token = object()
 
     def __missing__(self, header: Header) -> bytes:
         if len(self) >= 4096 or len(self.kinds) >= 4096:
             self.clear()
             self.kinds.clear()
         line = self._redact(*header)
-        if header[0] not in _NEVER_REPEAT and len(header[0]) + len(header[1]) <= 2048:
+        if header[0] not in UNIQUE_NAMES and len(header[0]) + len(header[1]) <= 2048:
             self[header] = line
         return line
 
@@ -167,6 +174,12 @@ class Redactor:
                 (name, self._marker(value) if name.lower().startswith(b"mcp-param-") else value)
                 for name, value in headers
             ]
+        elif isinstance(headers, LaidOutFields):
+            layout, token = headers.layout, self._lines.token
+            if layout.recorded[0] is not token:
+                lines = (b"%b" if field[1] is VARIES else literal(self._line(field)) for field in layout.fields)
+                layout.recorded = token, b"\n".join([literal(self._lines[b"", start]), *lines])
+            return layout.recorded[1] % tuple(map(self._line, headers.values.items()))
         return b"\n".join([self._lines[b"", start], *map(self._line, headers)])
 
     def kinds(self, head: bytes) -> Kinds:
@@ -176,7 +189,7 @@ class Redactor:
         return tuple(filter(None, map(known.get, dict.fromkeys(_MARKER.findall(head, start)))))
 
     def _redact_header(self, name: bytes, value: bytes) -> bytes:
-        if name in _NEVER_REPEAT and not (self.may_change(value) or self._has_own_names):
+        if name in _NAMES_NO_SECRET and not (self.may_change(value) or self._has_own_names):
             return b"%b: %b" % (name, value)
         name = name.lower()
         if self._detector and not _MARKER.fullmatch(value):
