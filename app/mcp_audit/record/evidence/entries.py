@@ -14,7 +14,8 @@ from mcp_audit.protocol.pairing.batch import Batch
 from mcp_audit.protocol.rows import FrameRow
 from mcp_audit.record.evidence.seal import ERASED, GENESIS, Resealed
 from mcp_audit.record.store import sql
-from mcp_audit.record.store.schema import frames, marks
+from mcp_audit.record.store.marks import mark
+from mcp_audit.record.store.schema import frames
 
 ERASE, PRUNE, DELETE, ALTERED = "record/erase", "record/prune", "record/delete", "record/altered"
 REDACT, CORRECT = "record/redact", "record/correct"
@@ -115,12 +116,3 @@ def report_altered(batch: Batch, findings: list[str]) -> None:
 
 def erasure_unfinished(connection: Connection) -> bool:
     return mark(connection, "last_erasure") > mark(connection, "last_scrubbed")
-
-
-def mark(connection: Connection, name: str) -> int:
-    value = connection.scalar(select(marks.c.value).where(marks.c.name == name))
-    return value if isinstance(value, int) else 0
-
-
-def set_mark(connection: Connection, name: str, value: int) -> None:
-    sql.upsert(connection, marks, [(name, value)])

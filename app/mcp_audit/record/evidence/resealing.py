@@ -16,6 +16,7 @@ from mcp_audit.record.evidence.seal import Resealed
 from mcp_audit.record.retention import removal
 from mcp_audit.record.search import index
 from mcp_audit.record.store import sql
+from mcp_audit.record.store.marks import set_mark
 from mcp_audit.record.store.schema import frames
 
 
@@ -45,7 +46,7 @@ def store(
     sql.insert(connection, frames, sorted(map(astuple, after.frames.values())))
     index.forget(connection, ids)
     removal.drop_unused_blobs(connection, before.frames.values())
-    entries.set_mark(connection, "last_amendment", entry_frame.id)
+    set_mark(connection, "last_amendment", entry_frame.id)
     return entry_frame
 
 

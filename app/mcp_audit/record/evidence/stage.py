@@ -13,6 +13,7 @@ from mcp_audit.protocol.rows import FrameRow
 from mcp_audit.record.evidence import entries, mutable_rows, seal
 from mcp_audit.record.evidence.seal import SALT, TAG, Link
 from mcp_audit.record.store import sql
+from mcp_audit.record.store.marks import mark
 from mcp_audit.record.store.schema import calls
 from mcp_audit.record.store.schema.evidence import chain_heads, chain_links
 
@@ -56,7 +57,7 @@ class ChainStage:
     def _resume(self, connection: Connection, batch: Batch, signer: "Signer") -> list[str]:
         from mcp_audit.record.evidence.keys import heads
 
-        self._hash, self._last_call = seal.GENESIS, entries.mark(connection, "call")
+        self._hash, self._last_call = seal.GENESIS, mark(connection, "call")
         if batch.node_id not in (found := heads(connection)):
             return []  # If there are links all the same, the next one will not follow from them.
         if (head := found[batch.node_id]) is None:

@@ -15,6 +15,7 @@ from mcp_audit.record.evidence.mutable_rows import Fault
 from mcp_audit.record.evidence.report import ChainWalk, Trust, VerificationReport, rewritten
 from mcp_audit.record.evidence.seal import Link
 from mcp_audit.record.store import health
+from mcp_audit.record.store.marks import mark
 from mcp_audit.record.store.schema import calls, frames, sessions
 from mcp_audit.record.store.sql import Condition
 
@@ -75,7 +76,7 @@ class _Verification:
 
     def run(self, place: Path | str, progress: Progress | None) -> None:
         report, connection, first = self._report, self._connection, self._start.after
-        last = max(entries.mark(connection, "frame"), first)
+        last = max(mark(connection, "frame"), first)
         self._report_unlinked(frames.c.id <= first)
         windows = links.windows(self._links())
         if frame_checks.PROCESSES > 1 and last - first >= frame_checks.WORTH_WORKERS:

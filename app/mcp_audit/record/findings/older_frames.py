@@ -8,12 +8,12 @@ from sqlalchemy import Connection, Select, and_, exists, select
 from mcp_audit.filters import Filter
 from mcp_audit.protocol.jsontext import has_non_finite
 from mcp_audit.protocol.messages import NO_ERROR, parse
-from mcp_audit.record.evidence.entries import mark
 from mcp_audit.record.findings.risks.evidence import risks_of
 from mcp_audit.record.findings.rules import lint, non_finite, results, risky_results
 from mcp_audit.record.findings.rules.base import UncheckedError
 from mcp_audit.record.findings.tools.pages import PageCache, ToolFault
 from mcp_audit.record.store.database import Database
+from mcp_audit.record.store.marks import mark
 from mcp_audit.record.store.payloads import stored_payload
 from mcp_audit.record.store.schema import frames, marks, sessions
 from mcp_audit.record.store.schema.checks import listings

@@ -16,6 +16,7 @@ from mcp_audit.record.retention import space
 from mcp_audit.record.store import migrate, sql
 from mcp_audit.record.store.conditions import PENDING
 from mcp_audit.record.store.database import Database
+from mcp_audit.record.store.marks import mark, set_mark
 from mcp_audit.record.store.migrate import COPYING
 from mcp_audit.record.store.schema import blobs, calls, frames, marks, metadata, nodes
 from mcp_audit.record.store.schema.checks import listings, occurrences
@@ -45,7 +46,7 @@ class _Copy:
         self._source = source
         self._target = target
         self._progress = progress
-        self._last_frame = entries.mark(source, "frame")
+        self._last_frame = mark(source, "frame")
 
     def run(self, hold: bool) -> int:
         if not self._source.scalar(select(func.count()).select_from(nodes)):
@@ -66,14 +67,14 @@ class _Copy:
     def _begin(self, target: Connection) -> int:
         """Close the target to others. Returns the last frame of the oldest snapshot that its rows are from."""
         own, theirs = (dict(side.execute(select(nodes.c.id, nodes.c.name)).all()) for side in (self._source, target))
-        since = entries.mark(target, COPYING)
+        since = mark(target, COPYING)
         if not theirs.items() <= own.items() or not (since or self._continues(target)):
             raise AuditError(
                 f"The database {self._target.name} holds another record, or one that has gone on by itself. "
                 "Give an empty database."
             )
-        since = since or entries.mark(target, "frame") or self._last_frame
-        entries.set_mark(target, COPYING, since)
+        since = since or mark(target, "frame") or self._last_frame
+        set_mark(target, COPYING, since)
         _replace(target, nodes, _tuples(self._source.execute(select(nodes))))
         return since
 
@@ -121,7 +122,7 @@ class _Copy:
     def _finish(self, target: Connection, hold: bool) -> None:
         _replace(target, marks, _tuples(self._source.execute(select(marks))))
         if hold:
-            entries.set_mark(target, COPYING, self._last_frame)
+            set_mark(target, COPYING, self._last_frame)
 
 
 def _first_to_copy(target: Connection, table: Table) -> int:

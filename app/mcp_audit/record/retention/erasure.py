@@ -26,6 +26,7 @@ from mcp_audit.record.retention.removal import counted
 from mcp_audit.record.search.secret_values import RecordText, literals
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.conditions import PENDING
+from mcp_audit.record.store.marks import mark, set_mark
 from mcp_audit.record.store.queries import Query
 from mcp_audit.record.store.schema import blobs, calls, frames
 from mcp_audit.record.store.selection import Key, Selection
@@ -155,9 +156,7 @@ class Erasure:
         database, indexer = self._record.database, self._record.indexer
         if not self._newest:
             await indexer.catch_up(wanted=[run for run in reader.runs(indexer.folder) if run.is_access_log])
-        self._newest = self._newest or await database.read(
-            lambda c: (entries.mark(c, "call"), entries.mark(c, "frame"))
-        )
+        self._newest = self._newest or await database.read(lambda c: (mark(c, "call"), mark(c, "frame")))
         stored, taken_whole = frames.c.id + 0 <= self._newest[1], set[int]()
         single: Condition = HAS_TEXT & stored
         if not self._filter.keys & {"kind", "dir"}:
@@ -184,7 +183,7 @@ async def sweep(record: "OpenRecord", cleaner: text_copies.Cleaner, topic: str, 
         entry_frame, changes = batch.add_event(times.now(), topic, entry), text_copies.find(connection, cleaner)
         text_copies.apply(connection, batch, changes)
         for name in ("last_amendment", "last_erasure"):
-            entries.set_mark(connection, name, entry_frame.id)
+            set_mark(connection, name, entry_frame.id)
         return len(changes)
 
     return await record.indexer.amend(work) if await record.database.read(text_copies.find, cleaner) else 0
@@ -192,15 +191,15 @@ async def sweep(record: "OpenRecord", cleaner: text_copies.Cleaner, topic: str, 
 
 async def scrub(record: "OpenRecord") -> None:
     """Leave no copy of what has been erased or removed, in the database's files or in this node's journals."""
-    newest = await record.database.read(entries.mark, "last_amendment")
-    if newest > await record.database.read(entries.mark, "last_scrubbed"):
+    newest = await record.database.read(mark, "last_amendment")
+    if newest > await record.database.read(mark, "last_scrubbed"):
         await journals.scrub(record)
         await asyncio.to_thread(journals.drop_log_intents, record.settings)
         try:
             await space.rewrite(record.database)
         except AuditError as error:
             raise AuditError(f"{error} Copies of what was erased remain until you run this command again.") from error
-        await record.database.write(entries.set_mark, "last_scrubbed", newest)
+        await record.database.write(set_mark, "last_scrubbed", newest)
 
 
 def _for_erasure(term: Term) -> Term:

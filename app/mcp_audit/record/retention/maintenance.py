@@ -6,10 +6,10 @@ import time
 from typing import TYPE_CHECKING
 
 from mcp_audit.base.tasks import wait
-from mcp_audit.record.evidence import entries
 from mcp_audit.record.retention import journals
 from mcp_audit.record.retention import limits as retention
 from mcp_audit.record.retention.limits import Limits
+from mcp_audit.record.store.marks import mark
 
 if TYPE_CHECKING:
     from mcp_audit.record.opening import OpenRecord
@@ -25,7 +25,7 @@ _FIRST_PASS = 1.0
 async def run(record: "OpenRecord", stopping: asyncio.Event) -> None:
     scrubbed, due, pause = 0, 0.0, _FIRST_PASS
     while not await wait(stopping, pause):
-        if scrubbed != (newest := await record.database.read(entries.mark, "last_amendment")):
+        if scrubbed != (newest := await record.database.read(mark, "last_amendment")):
             await journals.scrub(record)
             scrubbed = newest
         if time.monotonic() >= due:

@@ -16,6 +16,7 @@ from mcp_audit.record.findings.removal import erase_definitions
 from mcp_audit.record.retention import removal, text_copies
 from mcp_audit.record.search import sightings
 from mcp_audit.record.store import sql
+from mcp_audit.record.store.marks import set_mark
 from mcp_audit.record.store.schema import open_items
 from mcp_audit.record.store.schema.checks import session_notes
 
@@ -47,7 +48,7 @@ def erase_payloads(
         erase_definitions(connection, ids)
         _erase_in_open_items(connection, before)
         _erase_session_states(connection, before)
-        entries.set_mark(connection, "last_erasure", entry_frame.id)
+        set_mark(connection, "last_erasure", entry_frame.id)
     return before
 
 

@@ -33,6 +33,7 @@ from mcp_audit.record.retention.erasure import Erased, Erasure
 from mcp_audit.record.retention.pruning import PAUSE, count
 from mcp_audit.record.search import sightings
 from mcp_audit.record.store import sql
+from mcp_audit.record.store.marks import mark, set_mark
 from mcp_audit.record.store.schema import calls, frames, marks, names, open_items, sessions
 from mcp_audit.relay.http.claims import Claims
 
@@ -120,7 +121,7 @@ class PersonErasure:
         return total
 
     def _pseudonym(self, connection: Connection) -> str:
-        entries.set_mark(connection, self._mark, number := entries.mark(connection, self._mark) or secrets.randbits(40))
+        set_mark(connection, self._mark, number := mark(connection, self._mark) or secrets.randbits(40))
         return f"erased-{number:010x}"
 
     def _calls_to_rename(self, connection: Connection) -> list[int]:
@@ -170,8 +171,8 @@ class PersonErasure:
         self._rename_in_open_items(connection, pseudonym)
         rename_caller(connection, self._spellings, pseudonym)
         sql.upsert(connection, names, [("caller", pseudonym)], "keep")
-        for mark in ("last_amendment", "last_erasure"):
-            entries.set_mark(connection, mark, entry_frame.id)
+        for name in ("last_amendment", "last_erasure"):
+            set_mark(connection, name, entry_frame.id)
 
     def _frames_with_old_digests(self, connection: Connection, flag: int, pseudonym: str) -> list[int]:
         """Digests of rows have no salt, so a guessed name could be tried against those from before the renaming."""

@@ -16,6 +16,7 @@ from mcp_audit.record.retention import journals, space
 from mcp_audit.record.retention.payload_erasure import erase_payloads
 from mcp_audit.record.retention.removal import CONNECTED, Removal, next_start, remove
 from mcp_audit.record.store import sql
+from mcp_audit.record.store.marks import mark, set_mark
 from mcp_audit.record.store.schema import calls, frames, sessions
 from mcp_audit.record.store.sql import Condition
 
@@ -79,8 +80,8 @@ async def tidy(record: "OpenRecord") -> None:
 
 def expired_until(connection: Connection) -> tuple[int, int]:
     """A time up to which no frame has a payload, and the newest frame's id. It spares each pass a scan of them all."""
-    until, seen = entries.mark(connection, "expired_until"), entries.mark(connection, "expired_seen")
-    newest = entries.mark(connection, "frame")
+    until, seen = mark(connection, "expired_until"), mark(connection, "expired_seen")
+    newest = mark(connection, "frame")
     if not seen:
         return EARLIEST, newest
     # A journal that is indexed late adds frames with old times and new ids.
@@ -153,8 +154,8 @@ def _remove_step(edge: int, by: str, connection: Connection, batch: Batch) -> Re
 def _expire_step(period: Condition, edge: int, seen: int, by: str, connection: Connection, batch: Batch) -> int:
     if ids := connection.scalars(select(frames.c.id).where(period)).all():
         erase_payloads(connection, batch, ids, Amendment(by, before=times.to_datetime(edge)), expiry=True)
-    entries.set_mark(connection, "expired_until", edge)
-    entries.set_mark(connection, "expired_seen", seen)
+    set_mark(connection, "expired_until", edge)
+    set_mark(connection, "expired_seen", seen)
     return len(ids)
 
 

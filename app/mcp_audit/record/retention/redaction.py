@@ -23,6 +23,7 @@ from mcp_audit.record.retention.removal import counted
 from mcp_audit.record.retention.stored_text import StoredTextRedactor
 from mcp_audit.record.search import sightings
 from mcp_audit.record.store import payloads
+from mcp_audit.record.store.marks import set_mark
 from mcp_audit.record.store.schema import calls, frames
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ class Redaction:
                 connection.execute(change.values(subject=call.subject, error=call.error))
         sightings.forget(connection, after.frames, keep_kinds=True)
         batch.secrets += kinds
-        entries.set_mark(connection, "last_erasure", entry_frame.id)
+        set_mark(connection, "last_erasure", entry_frame.id)
         return len(after.frames)
 
     def _redacted(self, connection: Connection, ids: list[int]) -> tuple[Rows, Rows, list[tuple[int, Kinds]]]:

@@ -16,6 +16,7 @@ from mcp_audit.record.evidence.seal import Link
 from mcp_audit.record.findings.removal import erase_definitions, forget_frames, forget_sessions
 from mcp_audit.record.search import index, sightings
 from mcp_audit.record.store import rollups, sql
+from mcp_audit.record.store.marks import set_mark
 from mcp_audit.record.store.schema import blobs, calls, frames, names, sessions
 from mcp_audit.record.store.schema.evidence import chain_links
 
@@ -66,8 +67,8 @@ def remove(connection: Connection, batch: Batch, ids: Collection[int], entry: Am
     _forget_unused_names(connection, senders, rows.calls.values())
     if entry.start:
         connection.execute(delete(chain_links).where(chain_links.c.first_frame <= entry.start.after))
-        entries.set_mark(connection, "last_prune", entry_frame.id)
-    entries.set_mark(connection, "last_amendment", entry_frame.id)
+        set_mark(connection, "last_prune", entry_frame.id)
+    set_mark(connection, "last_amendment", entry_frame.id)
     return removal
 
 

@@ -12,10 +12,10 @@ from sqlalchemy import Connection, exists, func, select
 
 from mcp_audit.base import offload
 from mcp_audit.base.tasks import wait
-from mcp_audit.record.evidence import entries
 from mcp_audit.record.search import bitmap, index
 from mcp_audit.record.store import payloads, sql
 from mcp_audit.record.store.database import Database
+from mcp_audit.record.store.marks import mark
 from mcp_audit.record.store.schema import blobs, frames
 from mcp_audit.record.store.schema.search import BLOCK, PART, search_bits, search_blocks
 
@@ -100,7 +100,7 @@ def _is_busy(record: "OpenRecord") -> bool:
 
 def _state(connection: Connection) -> tuple[int, int]:
     """There is nothing new to index until this changes."""
-    return entries.mark(connection, "frame") // BLOCK, entries.mark(connection, "last_amendment")
+    return mark(connection, "frame") // BLOCK, mark(connection, "last_amendment")
 
 
 def _missing_blocks(connection: Connection) -> list[int]:
@@ -128,7 +128,7 @@ def _read_block(connection: Connection, number: int) -> tuple[_Block, list[bytes
     size = bitmap.MOST_BYTES
     while size > max(PART, stored_bytes * _SHARE):
         size //= 2
-    return _Block(number, entries.mark(connection, "last_amendment"), size, blob_sizes), texts
+    return _Block(number, mark(connection, "last_amendment"), size, blob_sizes), texts
 
 
 def _chunks(blob_sizes: dict[int, int]) -> Iterator[list[int]]:
@@ -145,7 +145,7 @@ def _chunks(blob_sizes: dict[int, int]) -> Iterator[list[int]]:
 
 def _store_blocks(connection: Connection, blocks: list[_Block]) -> None:
     """Not those that were read before an erasure, or that another process has stored."""
-    amendment = entries.mark(connection, "last_amendment")
+    amendment = mark(connection, "last_amendment")
     these = sql.among(connection, search_blocks.c.block, [block.number for block in blocks])
     stored = set(connection.scalars(select(search_blocks.c.block).where(these)))
     counts, parts = [], []

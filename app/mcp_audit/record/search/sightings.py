@@ -15,8 +15,9 @@ from sqlalchemy import ColumnElement, Connection, and_, delete, func, or_, selec
 
 from mcp_audit.record.store import payloads, sql
 from mcp_audit.record.store.database import Database, StoreError
+from mcp_audit.record.store.marks import mark
 from mcp_audit.record.store.projection import FRAME_CALLER, FRAME_SOURCE
-from mcp_audit.record.store.schema import frames, marks, sessions
+from mcp_audit.record.store.schema import frames, sessions
 from mcp_audit.record.store.schema.secrets import BLOCK, secret_blocks, secret_kinds, secret_sightings
 from mcp_audit.record.store.sql import Condition
 from mcp_audit.relay.redaction.redactor import MARKER
@@ -135,13 +136,9 @@ def forget(connection: Connection, frame_ids: Collection[int], keep_kinds: bool 
         connection.execute(delete(secret_kinds).where(sql.among(connection, secret_kinds.c.frame_id, frame_ids)))
 
 
-def _mark(connection: Connection, name: str) -> int:
-    return connection.scalar(select(marks.c.value).where(marks.c.name == name)) or 0
-
-
 def _missing_blocks(connection: Connection) -> tuple[list[int], int]:
     """The blocks that are not cached, and the one that new frames go into."""
-    newest = (_mark(connection, "frame") + 1) // BLOCK
+    newest = (mark(connection, "frame") + 1) // BLOCK
     oldest = connection.scalar(select(func.min(frames.c.id)))
     cached = set(connection.scalars(select(secret_blocks.c.block)))
     blocks = [] if oldest is None else range(oldest // BLOCK, newest + 1)
@@ -150,12 +147,12 @@ def _missing_blocks(connection: Connection) -> tuple[list[int], int]:
 
 def _scan_block(connection: Connection, block: int) -> tuple[int, list[Sighting]]:
     within = frames.c.id.between(block * BLOCK, (block + 1) * BLOCK - 1)
-    return _mark(connection, "last_amendment"), scan(connection, within)
+    return mark(connection, "last_amendment"), scan(connection, within)
 
 
 def _store_block(connection: Connection, block: int, amendment: int, found: list[Sighting]) -> bool:
     """False if something was erased since the scan, which must not come back."""
-    if _mark(connection, "last_amendment") != amendment:
+    if mark(connection, "last_amendment") != amendment:
         return False
     if connection.scalar(select(secret_blocks.c.block).where(secret_blocks.c.block == block)) is None:
         sql.insert(connection, secret_blocks, [(block,)])

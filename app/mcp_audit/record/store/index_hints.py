@@ -12,7 +12,8 @@ from mcp_audit.filters import Filter
 from mcp_audit.filters.terms import Ranges, Term
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.conditions import Conditions
-from mcp_audit.record.store.schema import calls, frames, marks, sessions
+from mcp_audit.record.store.marks import mark
+from mcp_audit.record.store.schema import calls, frames, sessions
 from mcp_audit.record.store.sql import Condition
 
 _FEW_CALLS = 1000
@@ -43,7 +44,7 @@ def _ids(connection: Connection, since: int | None, until: int | None) -> Iterat
 
     An import can make it months, so only frames within the period count.
     """
-    lateness = connection.scalar(select(marks.c.value).where(marks.c.name == "lateness")) or 0
+    lateness = mark(connection, "lateness")
     at, number = frames.c.at, frames.c.id + 0
     first = connection.scalar(select(func.min(at)).where(true() if since is None else at >= since))
     last = connection.scalar(select(func.max(at)).where(true() if until is None else at < until))

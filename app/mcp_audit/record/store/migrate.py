@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, inspect, select
+from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, inspect
 
 from mcp_audit.record.store.database import BusyError, Database, StoreError, UnavailableError
-from mcp_audit.record.store.schema import marks, metadata
+from mcp_audit.record.store.marks import mark
+from mcp_audit.record.store.schema import metadata
 
 HEAD = "0009"
 """The newest migration. Knowing it spares each start the import of Alembic."""
@@ -22,7 +23,7 @@ COPYING = "copying"
 async def prepare(database: Database, for_copy: bool = False) -> None:
     if await database.read(_version, database) != HEAD:
         await _create_or_upgrade(database)
-    if not for_copy and await database.read(Connection.scalar, select(marks.c.value).where(marks.c.name == COPYING)):
+    if not for_copy and await database.read(mark, COPYING) != 0:
         raise UnavailableError(f"A copy into {database.name} is not finished. Run mcp-audit copy --to it again.")
 
 

@@ -16,6 +16,7 @@ from mcp_audit.protocol.trail_topics import ENDS, EVENT, START
 from mcp_audit.record.evidence import entries
 from mcp_audit.record.store import payloads, sql
 from mcp_audit.record.store.conditions import Conditions
+from mcp_audit.record.store.marks import mark
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.schema import calls, frames, sessions
 from mcp_audit.record.store.selection import Selection
@@ -146,7 +147,7 @@ def _removals_during(connection: Connection, trail: SessionRow) -> int:
     """How many removals took frames from the trail's time. The record does not say whose frames they were."""
     own = select(func.min(frames.c.id), func.max(frames.c.id)).where(frames.c.session_id == trail.id)
     first, last = connection.execute(own).one()
-    if first is None or entries.mark(connection, "last_amendment") < first:
+    if first is None or mark(connection, "last_amendment") < first:
         return 0
     removing = frames.c.method.in_((entries.DELETE, entries.PRUNE))
     later = connection.scalars(select(frames.c.id).where(entries.IS_ENTRY, removing, frames.c.id > first)).all()

@@ -10,13 +10,13 @@ from mcp_audit.base import times
 from mcp_audit.protocol.pairing.batch import ParsedFrame
 from mcp_audit.protocol.pairing.names import digest
 from mcp_audit.protocol.rows import IMPORTED
-from mcp_audit.record.evidence.entries import set_mark
 from mcp_audit.record.findings import limits
 from mcp_audit.record.findings.finding_writer import MOST_PER_FRAME, OVERFLOW_MESSAGE, FindingRow, FindingWriter
 from mcp_audit.record.findings.state_table import StateTable
 from mcp_audit.record.findings.tools import definitions
 from mcp_audit.record.findings.tools.definitions import changed_fields
 from mcp_audit.record.store import sql
+from mcp_audit.record.store.marks import set_mark
 from mcp_audit.record.store.schema.checks import audiences, baselines, listings
 from mcp_audit.relay.policy.definitions import INSTRUCTIONS, Definition, define
 

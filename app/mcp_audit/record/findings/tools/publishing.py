@@ -5,9 +5,9 @@ from typing import Final
 
 from sqlalchemy import Connection, select
 
-from mcp_audit.record.evidence.entries import mark
 from mcp_audit.record.findings.tools.drift import REVISION, BaselineTable
 from mcp_audit.record.publishing import Publication
+from mcp_audit.record.store.marks import mark
 from mcp_audit.record.store.schema.checks import findings
 from mcp_audit.relay.policy.baselines import PUBLICATION, AcceptedTool, Published, ServerBaseline
 from mcp_audit.relay.policy.definitions import INSTRUCTIONS
