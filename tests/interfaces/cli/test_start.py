@@ -13,7 +13,8 @@ from tests.support.traffic import Traffic
 
 HEAVY = (
     *("alembic", "anyio", "asyncpg", "httpx", "jsonschema_rs", "mcp", "numpy", "pydantic", "starlette", "textual"),
-    *("rich.console", "sqlalchemy.dialects.postgresql", "sqlalchemy.orm", "mcp_audit.record.findings.stage"),
+    *("cryptography", "mcp_audit.record.findings.stage"),
+    *("rich.console", "sqlalchemy.dialects.postgresql", "sqlalchemy.orm"),
 )
 
 

@@ -1,5 +1,6 @@
-"""Each node's Ed25519 key, and the signed heads of the chains."""
+"""Each node's Ed25519 key, and the signed heads of the chains. PyNaCl takes 6 MB less than `cryptography`."""
 
+import base64
 import re
 from collections.abc import Iterable
 from datetime import datetime
@@ -7,9 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from msgspec import Struct
+from nacl.exceptions import BadSignatureError
+from nacl.signing import SigningKey, VerifyKey
 from sqlalchemy import Connection, select
 
 from mcp_audit.base import times
@@ -23,6 +24,8 @@ Purpose = Literal["head", "link", "proof"]
 """A signature is good for one purpose only, so that an old link cannot be passed off as the head."""
 
 PRIVATE, PUBLIC = "chain.key", "chain.pub"
+_DER_PREFIX = bytes.fromhex("302a300506032b6570032100")
+"""All that stands before an Ed25519 public key in a PEM file (RFC 8410)."""
 
 
 class Statement(Struct, frozen=True):
@@ -38,9 +41,8 @@ class Statement(Struct, frozen=True):
     def is_valid(self, purpose: Purpose) -> bool:
         try:
             message = _message(purpose, self.node, self.frame, self.hash, times.from_datetime(self.signed_at))
-            key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.public_key))
-            key.verify(bytes.fromhex(self.signature), message)
-        except (InvalidSignature, ValueError, TypeError):
+            VerifyKey(bytes.fromhex(self.public_key)).verify(message, bytes.fromhex(self.signature))
+        except (BadSignatureError, ValueError, TypeError):
             return False
         return True
 
@@ -66,16 +68,16 @@ class Signer:
     def __init__(self, settings: Settings) -> None:
         self.node = state.node_name(settings)
         try:
-            self._key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(state.secret(settings, PRIVATE)))
+            self._key = SigningKey(bytes.fromhex(state.secret(settings, PRIVATE)))
         except ValueError:
             raise AuditError(f"{settings.home / PRIVATE} is not a key. Restore it from a copy.") from None
-        self.public_key = self._key.public_key().public_bytes_raw()
+        self.public_key = bytes(self._key.verify_key)
         if not (settings.home / PUBLIC).exists():
             with replacing(settings.home / PUBLIC) as file:
                 file.write(pem(self.public_key.hex()).encode())
 
     def sign(self, purpose: Purpose, frame: int, digest: bytes, at: int) -> bytes:
-        return self._key.sign(_message(purpose, self.node, frame, digest.hex(), at))
+        return self._key.sign(_message(purpose, self.node, frame, digest.hex(), at)).signature
 
     def owns(self, head: Statement) -> bool:
         return head.node == self.node and head.public_key == self.public_key.hex()
@@ -98,13 +100,13 @@ def heads(connection: Connection) -> dict[int, Statement | None]:
 
 
 def pem(public_key: str) -> str:
-    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-
-    key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
-    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+    encoded = base64.b64encode(_DER_PREFIX + bytes.fromhex(public_key)).decode()
+    return f"-----BEGIN PUBLIC KEY-----\n{encoded}\n-----END PUBLIC KEY-----\n"
 
 
 def read_public_keys(paths: Iterable[Path]) -> frozenset[str]:
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
     found = set[str]()
