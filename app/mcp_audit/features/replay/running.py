@@ -17,7 +17,6 @@ from mcp_audit.features.replay.conversation import Conversation, NoAnswerError
 from mcp_audit.features.replay.destinations import HttpDestination
 from mcp_audit.features.replay.issued import IssuedValues
 from mcp_audit.features.replay.link import ServerLink
-from mcp_audit.features.replay.over_http import HttpLink
 from mcp_audit.features.replay.over_stdio import StdioLink, environment
 from mcp_audit.features.replay.overrides import fingerprint
 from mcp_audit.features.replay.planning import OutgoingCall, Ready
@@ -192,6 +191,8 @@ def _recorder(settings: Settings, ready: Ready, caller: str) -> Recorder:
 
 def _link(settings: Settings, recorder: Recorder, ready: Ready, caller: str) -> ServerLink:
     if isinstance(ready.destination, HttpDestination):
+        from mcp_audit.features.replay.over_http import HttpLink  # It loads the whole proxy, which takes 2 MB.
+
         return HttpLink(settings, recorder, ready.destination, caller)
     return StdioLink(settings, recorder, ready.destination)
 

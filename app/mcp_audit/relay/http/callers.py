@@ -8,7 +8,6 @@ from msgspec import Struct
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings
 from mcp_audit.relay.http import keys
-from mcp_audit.relay.http.upstream import client_tls
 from mcp_audit.relay.redaction.redactor import Redactor
 
 if TYPE_CHECKING:
@@ -129,6 +128,7 @@ def token_verifier(settings: Settings, previous: "Tokens | None") -> "Tokens | N
     if previous and previous.settings == settings.jwt:
         return previous
     from mcp_audit.relay.http.tokens import Tokens
+    from mcp_audit.relay.http.upstream import client_tls
 
     return Tokens(settings.jwt, previous.tls if previous else client_tls(settings.ca_file))
 
