@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from urllib.parse import urljoin
 
 import httpx
+import psutil
 import pytest
 
 from tests.support.cli import eventually
@@ -93,6 +94,21 @@ def test_the_servers_socket_closes_when_the_client_leaves(proxy, server, tool, p
             read_until(sock, b"200 OK")
     eventually(lambda: request.sock not in server.connections, 3)
     assert proxy.recorded(f"tool:{tool}")["status"] in ("cancelled", "unanswered")
+
+
+@pytest.mark.own_server
+def test_a_long_reply_that_breaks_off_needs_no_helper_process(proxy, server, tool):
+    def script(request):
+        request.head(200, JSON, "Content-Length: 1000000")
+        request.sock.sendall(b'{"jsonrpc": "2.0", "id": 1, "result": {"text": "' + b"many words " * 10_000)
+        request.close()
+
+    server.script, children = script, psutil.Process(proxy.process.pid).children
+    before = set(children())
+    with pytest.raises(httpx.TransportError):
+        proxy.client.post("/mcp", json=call(tool))
+    assert proxy.recorded(f"tool:{tool}")["response_bytes"] > 100_000
+    eventually(lambda: before.issuperset(children()), 20)  # The prefilter may be compiled meanwhile.
 
 
 def test_half_a_request_never_reaches_the_server(proxy, server):

@@ -96,8 +96,10 @@ class ResponseRelay(Struct, eq=False):
             return
         try:
             if self._reader and not self._request.carries_tokens and (rest := self._reader.rest()):
+                redactor = self._recorder.redactor
+                bodies = redact_inline(redactor, rest, "rpc") or await redact(redactor, rest, "rpc")
                 with suppress(RecordingError):
-                    self._channel.passed("s2c", await redact(self._recorder.redactor, rest, "rpc"))
+                    self._channel.passed("s2c", bodies)
         finally:
             self._channel.close(ending, detail)
 
