@@ -1,4 +1,4 @@
-"""What keeps the commands that read quick to start, however large the record is."""
+"""What keeps the commands that read quick to start, however large the record is, and the proxy small."""
 
 import subprocess
 import sys
@@ -28,6 +28,19 @@ def test_a_command_that_reads_imports_nothing_heavy(settings, command):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "search" in done.stdout and "sqlalchemy" in imported
     assert not imported.intersection(HEAVY)
+
+
+def test_the_background_process_imports_nothing_large_that_it_seldom_needs():
+    modules = (
+        "interfaces.background.service",
+        "interfaces.api.listener",
+        "record.findings.stage",
+        "record.evidence.keys",
+    )
+    program = f"import sys, {', '.join(f'mcp_audit.{name}' for name in modules)}; print(*sys.modules)"
+    imported = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "starlette" in imported
+    assert not imported.intersection(("alembic", "cryptography", "httpx", "jsonschema_rs", "mcp", "numpy", "pydantic"))
 
 
 async def test_counting_the_events_set_aside_does_not_read_every_frame(settings):

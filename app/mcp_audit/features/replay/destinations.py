@@ -20,7 +20,6 @@ from mcp_audit.record.store.views import SessionDetail
 from mcp_audit.relay.http.callers import KEY_FIELD
 from mcp_audit.relay.http.guard import FORWARDING
 from mcp_audit.relay.http.headers import HOP_BY_HOP
-from mcp_audit.relay.http.upstream import Upstream, web_url
 from mcp_audit.relay.redaction.redactor import MARKER, Redactor
 
 _OF_THE_CLIENT: Final = re.compile(
@@ -79,6 +78,8 @@ def named_endpoint(settings: Settings, session: SessionDetail, target: str, loca
         raise AuditError(f"From the API, a target must be the name of a configured server. {known}")
     else:
         name, server = session.server, _configured(settings, session.server, target) or ServerSettings(target)
+    from mcp_audit.relay.http.upstream import web_url  # It loads httpx, which the background process seldom needs.
+
     path = urlsplit(str(web_url(server.target, "target"))).path or "/"
     # The same path suggests another build of the same server.
     alike = session.transport == "sse" and path == urlsplit(MARKER.sub("", session.target or "")).path
@@ -150,6 +151,8 @@ def _configured(settings: Settings, name: str, url: str) -> ServerSettings | Non
 
 
 def _is_at(settings: Settings, server: ServerSettings, url: str) -> bool:
+    from mcp_audit.relay.http.upstream import Upstream, web_url
+
     wanted = web_url(MARKER.sub("redacted", url), "target")
     if web_url(server.target, "target").netloc != wanted.netloc:
         return False

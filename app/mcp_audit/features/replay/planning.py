@@ -32,7 +32,6 @@ from mcp_audit.protocol.eras import MAY_ASK
 from mcp_audit.record.search.key_checks import SessionKeys
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.views import CallDetail, SessionDetail
-from mcp_audit.relay.http.upstream import Upstream
 from mcp_audit.relay.redaction.redactor import MARKER, Redactor
 
 _TRACING: Final = ("traceparent", "tracestate", "baggage")
@@ -111,6 +110,8 @@ class _Planner:
         calls = [self._sending(each) for each in chosen]
         handshake, roots = self._handshake(chosen), self._roots()
         if isinstance(destination, HttpDestination):
+            from mcp_audit.relay.http.upstream import Upstream  # As in `destinations`.
+
             self._overrides.values.update(Upstream(None, destination.server, self._record.settings).secrets)
             self._carry_headers(destination, [*calls, *filter(None, [handshake])])
         self._overrides.refuse_unused()

@@ -14,7 +14,6 @@ from mcp_audit.base.settings import Settings
 from mcp_audit.protocol.layouts import AnyFields
 from mcp_audit.relay.http.errors import ProxyError
 from mcp_audit.relay.http.headers import joined
-from mcp_audit.relay.http.upstream import web_url
 
 FORWARDING: Final = frozenset(
     b"forwarded x-forwarded-for x-forwarded-host x-forwarded-port "
@@ -31,6 +30,8 @@ class Guard:
         self._any_host = "*" in self._hosts or not (on_loopback or self._hosts)
         self.public_origin = self.public_path = b""
         if settings.public_url:
+            from mcp_audit.relay.http.upstream import web_url  # It loads httpx, which the admin listener seldom needs.
+
             url = web_url(settings.public_url, "public_url")
             self.public_origin = b"%b://%b" % (url.raw_scheme, url.netloc)
             self.public_path = url.raw_path.partition(b"?")[0].rstrip(b"/")
