@@ -210,7 +210,7 @@ def _body(frames: list[TextFrame], is_stream: bool) -> tuple[str, list[TextFrame
     return body.payload or "", frames
 
 
-@lru_cache(256)
+@lru_cache(1024)
 def _read_head(head: str | None) -> _Head:
     start, *lines = (head := head or "POST").split("\n")
     media_type = header(head, "content-type") or "application/json"
