@@ -6,10 +6,13 @@ What such heads have in common is their *layout*. Whatever follows from it is wo
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from msgspec import Struct
 
+T = TypeVar("T")
+Redacted = tuple[object, bytes]
+"""What a redactor made, after a token by which it tells whether that is still valid."""
 Field = tuple[bytes, bytes]
 """A name in lower case, and a value."""
 
@@ -25,7 +28,7 @@ VARIES: Final = b"\0"
 _split = re.compile(rb"(\n(?i:%b): )([!-~][ -~]*+)(?<! )" % b"|".join(sorted(VARYING_NAMES))).split
 _LONGEST: Final = 2**14
 _ROOM: Final = 2**20
-"""For the heads of the known layouts, in bytes. Each takes about five times that in memory."""
+"""For the heads in one cache, in bytes. With what is made of them, they take about five times that."""
 _OVERHEAD: Final = 512
 
 
@@ -33,12 +36,13 @@ class Layout:
     def __init__(self, fields: list[Field], start: Any = None) -> None:
         self.fields = fields
         self.varying = [name for name, value in fields if value is VARIES]
+        self.may_repeat = UNIQUE_NAMES.isdisjoint(self.varying)
         self.start = start
         """What its parser made of the first line."""
         self.meaning: Any = None
         """What the relay made of it."""
-        self.recorded: tuple[object, bytes] = None, b""
-        """The redactor's template for the record, after a token that tells whether it is still valid."""
+        self.recorded: Redacted = None, b""
+        """The template for the record."""
 
     @cached_property
     def template(self) -> bytes:
@@ -50,51 +54,77 @@ class Layout:
 
 
 class LaidOutFields(Struct, gc=False, eq=False):
-    """One head's fields, as a layout and the values that it leaves open."""
+    """One head's fields, as a layout and the values that it leaves open. Heads that are equal share one."""
 
     layout: Layout
     values: dict[bytes, bytes]
+    recorded: Redacted = (None, b"")
+    """The head as the record keeps it."""
+    sent: bytes = b""
+    _forwarded: "LaidOutFields | None" = None
 
     def __iter__(self) -> Iterator[Field]:
         return iter([(name, self.values[name] if value is VARIES else value) for name, value in self.layout.fields])
+
+    def forwarded(self, layout: Layout) -> "LaidOutFields":
+        """The same values in the layout that goes on to the other side."""
+        if not (self._forwarded and self._forwarded.layout is layout):
+            self._forwarded = LaidOutFields(layout, self.values)
+        return self._forwarded
 
 
 AnyFields = list[Field] | LaidOutFields
 
 
 class KnownLayouts:
-    def __init__(self) -> None:
-        self._layouts: dict[tuple[object, ...], Layout] = {}
-        self._size = 0
+    """Heads are given as they came, without the empty line. Those of different `peer`s share nothing."""
 
-    def find(self, head: bytes, peer: object = None) -> LaidOutFields | None:
-        """`head` is as it came, without the empty line. Layouts are not shared between different `peer`s."""
-        pieces = _split(head)
+    def __init__(self) -> None:
+        self._layouts = _BoundedCache[Layout]()
+        self._heads = _BoundedCache[LaidOutFields]()
+
+    def find(self, head: bytes, peer: str = "") -> LaidOutFields | None:
+        if fields := self._heads.get((peer, head)):
+            return fields
+        pieces = _split(head) if len(head) <= _LONGEST else []
         values = pieces[2::3]
         del pieces[2::3]
-        layout = self._layouts.get((peer, *pieces))
-        return LaidOutFields(layout, dict(zip(layout.varying, values))) if layout else None  # noqa: B905
+        if not (layout := self._layouts.get((peer, *pieces))):
+            return None
+        fields = LaidOutFields(layout, dict(zip(layout.varying, values, strict=True)))
+        if layout.may_repeat:
+            self._heads.add((peer, head), fields, len(head))
+        return fields
 
-    def learn(self, head: bytes, fields: list[Field], start: Any = None, peer: object = None) -> None:
+    def learn(self, head: bytes, fields: list[Field], start: Any = None, peer: str = "") -> None:
         """`fields` are what a parser has read in `head`. A head with two fields of one varying name is left out."""
         pieces = _split(head) if len(head) <= _LONGEST else []
         names = [piece[1:-2].lower() for piece in pieces[1::3]]
         varying = [field for field in fields if field[0] in VARYING_NAMES]
-        if not pieces or varying != list(zip(names, pieces[2::3], strict=True)) or len(set(names)) < len(names):
-            return
-        if self._size > _ROOM:
-            self._layouts, self._size = {}, 0
-        self._size += len(head) + _OVERHEAD
-        del pieces[2::3]
-        blanked = [(name, VARIES if name in VARYING_NAMES else value) for name, value in fields]
-        self._layouts[peer, *pieces] = Layout(blanked, start)
+        if pieces and varying == list(zip(names, pieces[2::3], strict=True)) and len(set(names)) == len(names):
+            del pieces[2::3]
+            blanked = [(name, VARIES if name in VARYING_NAMES else value) for name, value in fields]
+            self._layouts.add((peer, *pieces), Layout(blanked, start), len(head))
+
+
+class _BoundedCache(dict[tuple[str | bytes, ...], T]):
+    size = 0
+
+    def add(self, key: tuple[str | bytes, ...], value: T, head_size: int) -> None:
+        if self.size > _ROOM:
+            self.clear()
+            self.size = 0
+        self[key] = value
+        self.size += head_size + _OVERHEAD
 
 
 def lines(fields: AnyFields) -> bytes:
     """The fields as HTTP/1.1 sends them."""
-    if isinstance(fields, LaidOutFields):
-        return fields.layout.template % fields.values
-    return b"".join([b"%b: %b\r\n" % field for field in fields])
+    if not isinstance(fields, LaidOutFields):
+        return b"".join([b"%b: %b\r\n" % field for field in fields])
+    if not fields.sent:
+        fields.sent = fields.layout.template % fields.values
+    return fields.sent
 
 
 def literal(text: bytes) -> bytes:

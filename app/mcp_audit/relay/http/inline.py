@@ -97,7 +97,7 @@ def start(
     proxy.under_way[exchange] = client.task
     call = InlineCall(proxy, exchange, admission, head, client, server, channel)
     server.on_wake = call.on_reply
-    outbound = LaidOutFields(admission.upstream_layout, fields.values)
+    outbound = fields.forwarded(admission.upstream_layout)
     server.write(UpstreamRequest("POST", upstream.destination, admission.target, outbound, body))
     return call
 

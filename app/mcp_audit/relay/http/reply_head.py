@@ -25,7 +25,7 @@ def read(fields: AnyFields) -> tuple[ReplyHead, AnyFields]:
         head, forwarded = _read(layout.fields)
         layout.meaning = head, Layout(forwarded)
     head, forwarded_layout = layout.meaning
-    return head, LaidOutFields(forwarded_layout, fields.values)
+    return head, fields.forwarded(forwarded_layout)
 
 
 def _read(fields: Fields) -> tuple[ReplyHead, Fields]:

@@ -229,7 +229,7 @@ class ClientRequest(Struct, eq=False, gc=False):
         """The request as the server gets it."""
         upstream, fields = match.route.upstream, self.fields
         if self._admission and isinstance(fields, LaidOutFields) and not decoded_reply:
-            fields = LaidOutFields(self._admission.upstream_layout, fields.values)
+            fields = fields.forwarded(self._admission.upstream_layout)
         else:
             fields = self._upstream_fields(match, b"%d" % len(self.body), decoded_reply)
         peer = self.peer() if upstream.command else None

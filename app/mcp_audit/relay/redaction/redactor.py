@@ -12,7 +12,7 @@ from mcp_audit.base.pickling import rebuilt_from
 from mcp_audit.base.settings import Settings, state
 from mcp_audit.protocol.events import Kinds
 from mcp_audit.protocol.headers import plain_value
-from mcp_audit.protocol.layouts import UNIQUE_NAMES, VARIES, LaidOutFields, literal
+from mcp_audit.protocol.layouts import UNIQUE_NAMES, VARIES, LaidOutFields, Layout, literal
 from mcp_audit.relay.redaction import commands, parts, paths, providers, values
 from mcp_audit.relay.redaction.decoding import COLOURS
 from mcp_audit.relay.redaction.detector import Detector
@@ -175,12 +175,17 @@ class Redactor:
                 for name, value in headers
             ]
         elif isinstance(headers, LaidOutFields):
-            layout, token = headers.layout, self._lines.token
-            if layout.recorded[0] is not token:
-                lines = (b"%b" if field[1] is VARIES else literal(self._line(field)) for field in layout.fields)
-                layout.recorded = token, b"\n".join([literal(self._lines[b"", start]), *lines])
-            return layout.recorded[1] % tuple(map(self._line, headers.values.items()))
+            if headers.recorded[0] is not (token := self._lines.token):
+                lines = map(self._line, headers.values.items())
+                headers.recorded = token, self._template(start, headers.layout, token) % tuple(lines)
+            return headers.recorded[1]
         return b"\n".join([self._lines[b"", start], *map(self._line, headers)])
+
+    def _template(self, start: bytes, layout: Layout, token: object) -> bytes:
+        if layout.recorded[0] is not token:
+            lines = (b"%b" if field[1] is VARIES else literal(self._line(field)) for field in layout.fields)
+            layout.recorded = token, b"\n".join([literal(self._lines[b"", start]), *lines])
+        return layout.recorded[1]
 
     def kinds(self, head: bytes) -> Kinds:
         """The kinds of the secrets in a head that this redactor has just returned. A session id has none."""
