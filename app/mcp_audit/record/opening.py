@@ -146,6 +146,10 @@ class _FindingsOnDemand:
             self._stage = FindingsStage(self._settings)
         self._stage.apply(connection, batch)
 
+    def store(self, connection: Connection) -> None:
+        if self._stage:
+            self._stage.store(connection)
+
 
 def _is_access_entry(frame: FrameRow) -> bool:
     return frame.kind == "event" and (frame.method or "").startswith("access/")

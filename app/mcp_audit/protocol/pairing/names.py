@@ -19,8 +19,9 @@ def clean(text: str, longest: int = LONGEST) -> str:
 
 def clean_id(raw: Raw) -> str:
     """An id as bounded JSON text. Long ones stay distinct."""
-    text = id_text(raw)
-    if len(text) <= LONGEST:
+    if len(text := str(raw, "utf-8", "replace")) <= LONGEST and text.isdecimal():
+        return text
+    if len(text := id_text(raw)) <= LONGEST:
         return text
     return msgspec.json.encode(f"{text[1:100]}…{digest(text)}").decode()
 

@@ -16,7 +16,7 @@ def unknown_session_keys(pairer: Pairer, events: list[ParsedEvent]) -> set[Key]:
     """The keys that pairing these events may look up, and that no session in memory has."""
     held = [parse_event(channel.run_id, channel.held[0]) for channel in pairer.state.holding.values()]
     keys = {parsed.session_key for parsed in (*events, *held)}
-    if joins := [(parsed.run_id, event) for parsed in events if isinstance(event := parsed.event, Joined)]:
+    if joins := [(parsed.run_id, event) for parsed in events if type(event := parsed.event) is Joined]:
         opened = {(each.run_id, event.channel): event for each in events if isinstance(event := each.event, Opened)}
         for run_id, join in joins:
             stream = opened.get((run_id, join.channel)) or pairer.state.channels.get((run_id, join.channel))
@@ -32,6 +32,8 @@ def finished_session_ids(events: list[ParsedEvent]) -> set[str]:
 def resumed_event_ids(pairer: Pairer, events: list[ParsedEvent]) -> dict[str, set[str]]:
     """For each stored session, the SSE ids that these events bring on its resumed streams."""
     found, resumed = dict[str, set[str]](), dict[tuple[int, int], str]()
+    if not [body for parsed in events for _, _, body in parsed.pieces if body.event_id]:
+        return found
     for parsed in events:
         event = parsed.event
         if isinstance(event, Opened):

@@ -63,6 +63,9 @@ class ApprovalsStage:
             sql.insert(connection, approvals, rows)
         self._may_have_rows = bool(rows)
 
+    def store(self, connection: Connection) -> None:
+        """Each batch has stored its own."""
+
 
 class _Approvals:
     def __init__(self, connection: Connection, batch: Batch, rows: list[ApprovalRow]) -> None:

@@ -25,7 +25,7 @@ _BYTES = [bytes([flags]) for flags in range(16)]
 
 
 class ChainStage:
-    """Signs every batch. Stored rows are checked before they are sealed again, so a change by SQL is never signed."""
+    """Stored rows are checked before they are sealed again, so a change by SQL is never signed."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -37,11 +37,13 @@ class ChainStage:
         self._kept_at = self._last_call = 0
         self._sealed_sessions: set[str] = set()
         self._sealed_calls: set[int] = set()
+        self._links: list[Link] = []
 
     def apply(self, connection: Connection, batch: Batch) -> None:
         if not (batch.frames or batch.sessions or batch.calls):
             return
         if not self._settings.chain.enabled and not any(map(entries.is_entry, batch.frames)):
+            self.store(connection)
             self.reset()
             return
         if self._signer is None:
@@ -51,7 +53,7 @@ class ChainStage:
         altered = self._resume(connection, batch, self._signer) if self._hash is None else []
         entries.report_altered(batch, altered + self._check_rows(connection, batch))
         leaves = _seal(batch, _marks(batch, self._last_call))
-        self._extend(connection, batch, leaves, self._signer)
+        self._extend(batch, leaves)
         self._last_call = batch.ids.call
 
     def _resume(self, connection: Connection, batch: Batch, signer: "Signer") -> list[str]:
@@ -86,22 +88,26 @@ class ChainStage:
         self._sealed_calls.difference_update([call.id for call in batch.finished])
         return problems
 
-    def _extend(self, connection: Connection, batch: Batch, leaves: list[bytes], signer: "Signer") -> None:
+    def _extend(self, batch: Batch, leaves: list[bytes]) -> None:
         assert self._hash is not None
-        links, now = [], times.now()
         for start in range(0, len(leaves), seal.LINK_FRAMES):
             part = slice(start, start + seal.LINK_FRAMES)
             members = batch.frames[part]
             latest = max([frame.at for frame in members])
             link = Link(members[0].id, len(members), batch.node_id, latest, seal.link_digest(leaves[part]))
             self._hash = link.after(self._hash)
-            links.append(link)
+            self._links.append(link)
+
+    def store(self, connection: Connection) -> None:
+        if not (self._links and self._signer and self._hash):
+            return
+        links, self._links, signer, now = self._links, [], self._signer, times.now()
         last = links[-1]
         if abs(now - self._kept_at) >= self._settings.chain.sign_every.microseconds:
             last.signed, self._kept_at = self._hash + signer.sign("link", last.last_frame, self._hash, last.at), now
         signature = signer.sign("head", last.last_frame, self._hash, now)
         sql.insert(connection, chain_links, list(map(astuple, links)))
-        head = batch.node_id, last.last_frame, self._hash, now, signer.public_key, signature, self._kept_at
+        head = last.node_id, last.last_frame, self._hash, now, signer.public_key, signature, self._kept_at
         sql.upsert(connection, chain_heads, [head])
 
 

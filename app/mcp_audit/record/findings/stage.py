@@ -64,6 +64,8 @@ class FindingsStage:
         self._writer.store()
         self._drift.store()
         self._risks.store()
+
+    def store(self, connection: Connection) -> None:
         self._states.store(connection)
 
     def _failed(self, seen: ParsedFrame, error: BaseException) -> None:

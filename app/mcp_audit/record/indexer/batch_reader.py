@@ -1,8 +1,10 @@
 """Reads one batch of events from the journals, in order of time."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice, repeat
+from operator import itemgetter
 from pathlib import Path
 
 from msgspec import Struct
@@ -24,6 +26,7 @@ from mcp_audit.relay.journal.reader import runs as runs_in
 BATCH_BYTES = 8 * 2**20
 SMALLEST_SHARE = 2**16
 _FEWEST_EVENTS, _MOST_EVENTS, _EVENTS_PER_SESSION = 800, 4000, 20
+_TIME, _SOURCE = itemgetter(0), itemgetter(1)
 
 
 class RunReader(Struct):
@@ -99,16 +102,18 @@ class BatchReader:
 
     def pair(self, pairing: Pairer, parsed: list[ParsedEvent], settled_until: int | None) -> None:
         """An event that may follow from another node's traffic waits until that node has got as far."""
-        frames = self._batch.frames
-        for (at, index, _), each in zip(self.events, parsed, strict=False):
-            self.waiting = settled_until is not None and at > settled_until and pairing.is_out_of_order(each)
-            if self.waiting:
+        frames, taken = self._batch.frames, 0
+        for each in parsed:
+            if settled_until is not None and each.event.at > settled_until and pairing.is_out_of_order(each):
+                self.waiting = True
                 break
             pairing.feed(each)
-            self.sources[index].taken += 1
-            self.taken += 1
+            taken += 1
             if len(frames) >= FULL_AT:
                 break
+        self.taken = taken
+        for index, count in Counter(map(_SOURCE, self.events[:taken])).items():
+            self.sources[index].taken = count
 
     def set_aside(self, pairing: Pairer, cause: str, alone: bool) -> None:
         """Set the first event aside or, without one, what is left of exchanges that wait or whose run has ended."""
@@ -169,7 +174,7 @@ class BatchReader:
         if len(self.sources) == 1:
             yield from streams[0] if streams else ()
             return
-        for count, entry in enumerate(heapq.merge(*streams, key=lambda entry: entry[0])):
+        for count, entry in enumerate(heapq.merge(*streams, key=_TIME)):
             # A time that is still to come was stamped before the clock stepped back: waiting would not fix the order.
             if count and horizon < entry[0] <= self._read_at:
                 return

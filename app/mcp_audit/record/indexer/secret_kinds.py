@@ -16,12 +16,16 @@ class SecretKinds:
     def reset(self) -> None:
         self._block = -1
         self._stored: set[tuple[str, str]] = set()
+        self._rows: list[tuple[int, str, str]] = []
 
     def apply(self, connection: Connection, batch: Batch) -> None:
-        rows = []
         for frame_id, kinds in batch.secrets:
             if frame_id // BLOCK != self._block:
                 self._block, self._stored = frame_id // BLOCK, set()
-            rows += [(frame_id, *pair) for pair in kinds if pair not in self._stored]
-            self._stored.update(kinds)
+            if not self._stored.issuperset(kinds):
+                self._rows += [(frame_id, *pair) for pair in kinds if pair not in self._stored]
+                self._stored.update(kinds)
+
+    def store(self, connection: Connection) -> None:
+        rows, self._rows = self._rows, []
         sql.upsert(connection, secret_kinds, rows, "keep")

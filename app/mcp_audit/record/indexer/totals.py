@@ -10,7 +10,7 @@ from mcp_audit.protocol.constants import METHODS
 from mcp_audit.protocol.messages import Implementation, elements, part
 from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.protocol.pairing.names import clean
-from mcp_audit.protocol.rows import IMPORTED
+from mcp_audit.protocol.rows import IMPORTED, CallRow, Counts
 from mcp_audit.record.store import counters, rollups, sql
 from mcp_audit.record.store.schema import names, tools
 
@@ -18,6 +18,9 @@ TOOL_LABELS = 200
 """How many tools of one server get a metric label of their own."""
 _TOOLS_READ = 10_000
 _BOUNDS = [round(bound * times.SECOND) for bound in counters.BUCKETS]
+
+ToolSizes = dict[tuple[str, str], int | None]
+"""By server and name, the size of each tool's definition if that is known."""
 
 
 class TotalsStage:
@@ -30,34 +33,48 @@ class TotalsStage:
         self._names: set[tuple[str, str]] = set()
         self._tools: defaultdict[str, dict[str, int | None]] | None = None
         self._lists: set[tuple[str, int | None]] = set()
+        self._node_id = 0
+        self._finished: list[CallRow] = []
+        self._imported: set[str] = set()
+        self._counts: Counts = Counter()
 
     def apply(self, connection: Connection, batch: Batch) -> None:
-        groups = rollups.group(batch.finished, self._learn_clients(connection, batch))
-        parsed, live = batch.parsed, groups
+        self._node_id = batch.node_id
+        self._learn_clients(connection, batch)
+        parsed = batch.parsed
         # Alerts are built on the metrics, so what is imported stays out of them.
         if imported := {session.id for session in batch.sessions.values() if session.identity == IMPORTED}:
             parsed = [seen for seen in parsed if seen.session.id not in imported]
-            live = [series for series in groups if series.first.session_id not in imported]
-        self._learn_tools(connection, parsed, live)
+        self._imported |= imported
+        self._finished += batch.finished
+        self._counts.update(batch.counts)
+        self._add_tools(connection, self._listed_tools(parsed))
         self._learn_names(connection, batch)
-        self._count_frames(batch, parsed)
-        self._count_calls(batch, live)
-        counters.add(connection, batch.node_id, batch.counts)
+        self._count_frames(parsed)
+
+    def store(self, connection: Connection) -> None:
+        groups = rollups.group(self._finished, self._clients)
+        live = [series for series in groups if series.first.session_id not in self._imported]
+        served = [series.first for series in live if series.first.status == "ok"]
+        self._add_tools(connection, {(call.server, call.tool): None for call in served if call.tool})
+        self._count_calls(live)
+        counters.add(connection, self._node_id, self._counts)
         if groups:
             self._recent = self._recent or rollups.Recent(connection)
             self._recent.add(connection, groups)
+        self._finished, self._imported, self._counts = [], set(), Counter()
 
-    def _learn_clients(self, connection: Connection, batch: Batch) -> rollups.Clients:
+    def _learn_clients(self, connection: Connection, batch: Batch) -> None:
         """A session may name its client only after some of its calls were counted."""
-        clients = self._clients = self._clients if len(self._clients) < 10_000 else {}
+        clients = self._clients = self._clients if self._finished or len(self._clients) < 10_000 else {}
         needed = {call.session_id for call in batch.finished}.union(batch.sessions)
         clients |= rollups.stored_clients(connection, needed - clients.keys())
         current = {session.id: session.client for session in batch.sessions.values()}
         if before := {key: clients[key] for key, client in current.items() if clients.get(key, client) != client}:
+            self.store(connection)
             rollups.change_clients(connection, before, current)
             self._recent = None
         clients |= current
-        return clients
 
     def _learn_names(self, connection: Connection, batch: Batch) -> None:
         calls = batch.calls.values()
@@ -73,17 +90,8 @@ class TotalsStage:
         sql.upsert(connection, names, list(new), "keep")
         self._names = (self._names if len(self._names) < 50_000 else set()) | new if new else self._names
 
-    def _learn_tools(self, connection: Connection, parsed: list[ParsedFrame], groups: list[rollups.Series]) -> None:
-        """A tool earns a label by being listed or served, so that clients cannot make labels up."""
-        if self._tools is None:
-            self._tools = defaultdict(dict)
-            for server, name, size in connection.execute(select(tools)).all():
-                self._tools[server][name] = size
-        found: dict[tuple[str, str], int | None] = {
-            (call.server, call.tool): None
-            for call in (series.first for series in groups)
-            if call.tool and call.status == "ok"
-        }
+    def _listed_tools(self, parsed: list[ParsedFrame]) -> ToolSizes:
+        found: ToolSizes = {}
         for seen in [seen for seen in parsed if seen.frame.method == "tools/list"]:
             listing = seen.session.server, seen.frame.blob_id
             if seen.message and seen.message.result.tools and listing not in self._lists:
@@ -92,6 +100,14 @@ class TotalsStage:
                 self._lists = {known for known in self._lists if known[0] != listing[0]} | (
                     {listing} if listing[1] else set()
                 )
+        return found
+
+    def _add_tools(self, connection: Connection, found: ToolSizes) -> None:
+        """A tool earns a label by being listed or served, so that clients cannot make labels up."""
+        if self._tools is None:
+            self._tools = defaultdict(dict)
+            for server, name, size in connection.execute(select(tools)).all():
+                self._tools[server][name] = size
         rows = []
         for (server, name), size in found.items():
             known = self._tools[server]
@@ -100,18 +116,18 @@ class TotalsStage:
                 rows.append((server, name, size))
         sql.upsert(connection, tools, rows)
 
-    def _count_frames(self, batch: Batch, parsed: list[ParsedFrame]) -> None:
+    def _count_frames(self, parsed: list[ParsedFrame]) -> None:
         sizes = defaultdict[tuple[str, str | None, str], list[int]](list)
         for seen in parsed:
             frame = seen.frame
             sizes[seen.session.server, frame.direction, frame.kind].append(frame.size)
         for (server, direction, kind), found in sizes.items():
-            batch.counts["frames", (server, direction or "", kind)] += len(found)
-            batch.counts["bytes", (server, direction or "")] += sum(found)
+            self._counts["frames", (server, direction or "", kind)] += len(found)
+            self._counts["bytes", (server, direction or "")] += sum(found)
 
-    def _count_calls(self, batch: Batch, groups: list[rollups.Series]) -> None:
+    def _count_calls(self, groups: list[rollups.Series]) -> None:
         assert self._tools is not None
-        counts, timed = batch.counts, defaultdict[tuple[str, str, str], list[int]](list)
+        counts, timed = self._counts, defaultdict[tuple[str, str, str], list[int]](list)
         for series in groups:
             call = series.first
             tool = "" if call.tool is None else call.tool if call.tool in self._tools[call.server] else "other"

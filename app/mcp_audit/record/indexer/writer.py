@@ -32,6 +32,9 @@ class Stage(Protocol):
 
     def apply(self, connection: Connection, batch: Batch) -> None: ...
 
+    def store(self, connection: Connection) -> None:
+        """Write what has added up over the transaction's batches. It is called after the last."""
+
 
 def stored_ids(connection: Connection) -> Ids:
     return Ids(**dict(connection.execute(select(marks).where(marks.c.name.in_(Ids.__struct_fields__))).all()))
@@ -78,6 +81,8 @@ class BatchWriter:
 
     def store_state(self, connection: Connection, batch: Batch) -> None:
         """Call it after the transaction's last batch."""
+        for stage in self._stages:
+            stage.store(connection)
         self._store_open_items(connection)
         self._generation = batch.ids.generation = batch.ids.generation + 1
         sql.upsert(connection, marks, list(asdict(batch.ids).items()))
@@ -104,5 +109,8 @@ class BatchWriter:
 
 def _note_lateness(batch: Batch) -> None:
     ids, moments = batch.ids, [frame.at for frame in batch.frames]
-    latest = list(accumulate(moments, max, initial=ids.latest))
-    ids.latest, ids.lateness = latest[-1], max([ids.lateness, *map(sub, latest, moments)])
+    if moments and moments[0] >= ids.latest and moments == sorted(moments):
+        ids.latest = moments[-1]
+    else:
+        latest = list(accumulate(moments, max, initial=ids.latest))
+        ids.latest, ids.lateness = latest[-1], max([ids.lateness, *map(sub, latest, moments)])

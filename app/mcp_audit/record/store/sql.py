@@ -101,13 +101,16 @@ def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]
 
 
 def _insert_in_groups(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Binding values is a third of the work, so columns that are NULL in every row are left out."""
-    names, values = table.columns.keys(), reduce(iadd, rows, list[Any]())
-    for place in reversed(range(len(names))):
-        if values[place] is None and values[place :: len(names)].count(None) == len(rows):
-            del values[place :: len(names)], names[place]
-    columns = ", ".join(map(connection.dialect.identifier_preparer.quote, names))
-    groups, step = ", ".join([f"({', '.join('?' * len(names))})"] * _ROWS_AT_ONCE), len(names) * _ROWS_AT_ONCE
+    """Binding values is a third of the work, so a column that is NULL or false in every row is written as a literal."""
+    values, width = reduce(iadd, rows, list[Any]()), len(table.columns)
+    terms = ["?"] * width
+    for place in reversed(range(width)):
+        first = values[place]
+        if (first is None or first is False) and values[place::width].count(first) == len(rows):
+            del values[place::width]
+            terms[place], width = "NULL" if first is None else "0", width - 1
+    columns = ", ".join(map(connection.dialect.identifier_preparer.quote, table.columns.keys()))
+    groups, step = ", ".join([f"({', '.join(terms)})"] * _ROWS_AT_ONCE), width * _ROWS_AT_ONCE
     # OR FAIL spares SQLite the means to undo one statement. Any failure undoes the whole transaction anyway.
     statement = f"INSERT OR FAIL INTO {table.name} ({columns}) VALUES {groups}"
     _for_each(connection, statement, [values[at : at + step] for at in range(0, len(values), step)])
