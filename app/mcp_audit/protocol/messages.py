@@ -173,13 +173,20 @@ def parse(text: bytes) -> Message | None:
             return None
 
 
+def parse_usual(text: bytes) -> Message | None:
+    """The one message in `text`, if it is well formed and any `content` of its result is a single block of text."""
+    try:
+        return _usual_message(text)
+    except UNREADABLE:
+        return None
+
+
 def split(body: bytes, most: int = MOST_MESSAGES) -> list[tuple[bytes, Message | None]]:
     """Each member of a batch or line of JSON Lines, or else the whole body, with the message that it holds."""
     try:
-        return [(body, _usual_message(body))]
+        return [(body, _message(body))]
     except UNREADABLE:
-        with suppress(*UNREADABLE):
-            return [(body, _message(body))]
+        pass
     text = body.removeprefix(BOM_UTF8)
     mended = readable(text)
     with suppress(*UNREADABLE):

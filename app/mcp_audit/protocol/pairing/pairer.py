@@ -75,9 +75,7 @@ class Pairer:
         self._calls.begin(batch)
 
     def feed(self, parsed: ParsedEvent) -> None:
-        event = parsed.event
-        self.state.touched_channels.add((parsed.run_id, event.channel))
-        self._handlers[type(event)](parsed, event)
+        self._handlers[type(parsed.event)](parsed, parsed.event)
 
     def expire(self, now: int) -> None:
         """End what has run out of time by `now`, and what is open beyond the limit, until the batch is full."""
@@ -114,9 +112,8 @@ class Pairer:
         peer, found, key, http_method = event.peer, parsed.pieces, (parsed.run_id, event.channel), http_method_of(event)
         if key in self.state.channels:
             self.abandon(self.state.channels[key], event.at, "The record has a gap.")
-        self.state.channels[key] = channel = Channel(
-            *key, peer, http_method, not http_method or event.session is not None
-        )
+        is_named = not http_method or event.session is not None
+        self.state.channels[key] = channel = Channel(parsed.run_id, event.channel, peer, http_method, is_named)
         if not http_method:
             channel.session_id = self.sessions.start(peer, event.at, None, inferred=False).id
             self._batch.add_event(event.at, "session/start", {"command": peer.command}, key[0], channel.session_id)
@@ -312,20 +309,10 @@ class Pairer:
             kind, whole = message.kind if message else body.kind or "invalid", data is body.data
             size = body.size if whole else len(data)
             frame = FrameRow(
-                number,
-                batch.node_id,
-                channel.run_id,
-                session.id,
-                channel.exchange_id,
-                at,
-                direction,
-                kind,
-                size,
-                http_status=status,
-                head=head,
+                number, batch.node_id, channel.run_id, session.id, channel.exchange_id, at, direction, kind, size
             )
+            frame.http_status, frame.head, head = status, head, None
             batch.frames.append(frame)
-            head = None
             if message is None:
                 self._unreadable(channel, frame)
             elif not (
@@ -385,7 +372,9 @@ class Pairer:
         key = parsed.run_id, parsed.event.channel
         if (channel := self.state.channels.get(key)) is None:
             channel = self.state.channels[key] = Channel(*key, UNKNOWN_PEER, "POST", False)
-        elif channel.set_aside:
+        elif channel.is_stored:
+            self.state.touched_channels.add(key)
+        if channel.set_aside:
             self.set_aside.add(parsed.run_id, parsed.event, "its request is set aside")
             return None
         return channel

@@ -10,7 +10,7 @@ from mcp_audit.base import times
 from mcp_audit.protocol.events import Body, CallNoted, Event, Noted, Opened, Passed, Replaced, Replied
 from mcp_audit.protocol.headers import header
 from mcp_audit.protocol.lines import PAYLOAD_LIMIT
-from mcp_audit.protocol.messages import MOST_MESSAGES, NO_RESULT, Message, parse, split
+from mcp_audit.protocol.messages import MOST_MESSAGES, NO_RESULT, Message, parse, parse_usual, split
 from mcp_audit.protocol.pairing.names import clean
 from mcp_audit.protocol.pairing.sessions import Key, implementation, inferred_key, named_key
 
@@ -55,11 +55,14 @@ def _pieces(bodies: Sequence[Body]) -> list[FrameData]:
             body = with_possible_size(body)
         if body.kind:
             found.append((body.data, None, body))
+        elif (
+            not body.truncated and (usual := parse_usual(body.data)) and (usual.method or usual.result is not NO_RESULT)
+        ):
+            found.append((body.data, usual, body))
         elif body.truncated or body.data:
-            room = MOST_MESSAGES - len(found) if len(found) < MOST_MESSAGES else 1
+            room = max(1, MOST_MESSAGES - len(found))
             for data, message in [(body.data, parse(body.outline))] if body.truncated else split(body.data, room):
-                is_rpc = message and (message.method or message.result is not NO_RESULT or message.kind != "invalid")
-                found.append((data, message if is_rpc else None, body))
+                found.append((data, message if message and message.kind != "invalid" else None, body))
         elif not body.event_id:  # With an id, it only primes the client to resume.
             found.append((b"", None, body))
     return found
@@ -93,7 +96,7 @@ def _session_key(event: Opened, found: list[FrameData]) -> Key:
 
 def http_method_of(event: Opened) -> str:
     """The HTTP method; empty for stdio."""
-    return event.head.partition(b" ")[0].decode("latin-1")
+    return "POST" if event.head[:5] == b"POST " else event.head.partition(b" ")[0].decode("latin-1")
 
 
 def agent_of(event: Opened) -> str | None:

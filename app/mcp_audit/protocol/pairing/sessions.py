@@ -50,25 +50,23 @@ class SessionTracker:
         self._by_id: dict[str, SessionRow] = {}
         self._by_key: dict[Key, SessionRow] = {}
         self._capacity = _CACHED
+        self.get: Callable[[str], SessionRow | None] = self._by_id.get
+        """By id. None once it has been deleted."""
+        self.find: Callable[[Key], SessionRow | None] = self._by_key.get
 
     def begin(self, batch: Batch, in_use: Callable[[], set[str]]) -> None:
         self._batch = batch
         if len(self._by_id) > self._capacity:
-            self._by_id = {name: self._by_id[name] for name in in_use() if name in self._by_id}
-            self._by_key = {key: session for key, session in self._by_key.items() if session.id in self._by_id}
+            for name in self._by_id.keys() - in_use():
+                del self._by_id[name]
+            for key in [key for key, session in self._by_key.items() if session.id not in self._by_id]:
+                del self._by_key[key]
             self._capacity = _CACHED + len(self._by_id) * 5 // 4
 
     def remember(self, stored: SessionRow, key: Key | None = None) -> None:
         session = self._by_id.setdefault(stored.id, stored)
         if key:
             self._by_key[key] = session
-
-    def get(self, session_id: str) -> SessionRow | None:
-        """None once it has been deleted."""
-        return self._by_id.get(session_id)
-
-    def find(self, key: Key) -> SessionRow | None:
-        return self._by_key.get(key)
 
     def named(self, peer: Peer, key: Key, at: int) -> SessionRow:
         return self.find(key) or self.start(peer, at, key, inferred=False)

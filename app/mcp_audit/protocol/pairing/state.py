@@ -60,6 +60,8 @@ class Channel(OpenItem, tag="channel"):
     """The call of the server's latest frame."""
     reindexed: bool = False
     """It carries events that were set aside in the middle of their exchange."""
+    is_stored: bool = False
+    """Most exchanges end within their batch, and never are."""
 
 
 class PendingRequest(OpenItem, tag="ask"):
@@ -105,10 +107,11 @@ class State:
         self.channels = {(item.run_id, item.number): item for item in items if isinstance(item, Channel)}
         self.holding = {key: channel for key, channel in self.channels.items() if channel.held}
         self.touched_channels: set[ChannelKey] = set()
-        """Those that were opened, changed or closed since they were last stored."""
+        """The stored ones that were changed or closed since."""
         self.handles: dict[str, Handle] = {}
         self.requests: dict[int, PendingRequest] = {}
-        self._stored_channels = set(self.channels)
+        for channel in self.channels.values():
+            channel.is_stored = True
         self._changes: dict[str, Item | None] = {}
         self._new_requests: dict[int, PendingRequest] = {}
         self._request_index: dict[tuple[object, ...], dict[int, PendingRequest]] = {}
@@ -152,8 +155,8 @@ class State:
 
     def close(self, channel: Channel) -> None:
         del self.channels[key := (channel.run_id, channel.number)]
-        if key not in self._stored_channels:
-            self.touched_channels.discard(key)
+        if channel.is_stored:
+            self.touched_channels.add(key)
 
     def remove_handle(self, handle: Handle) -> None:
         if self.handles.get(handle.key) is handle:
@@ -212,14 +215,11 @@ class State:
         """What is to be stored, by key. None stands for an item that is gone."""
         self._index_new_requests()
         changes, self._changes = self._changes, {}
+        for channel in takewhile(lambda channel: not channel.is_stored, reversed(self.channels.values())):
+            channel.is_stored = True
+            self.touched_channels.add((channel.run_id, channel.number))
         for key in self.touched_channels:
-            if channel := self.channels.get(key):
-                self._stored_channels.add(key)
-            elif key in self._stored_channels:
-                self._stored_channels.remove(key)
-            else:
-                continue
-            changes[f"channel {key[0]} {key[1]}"] = channel
+            changes[f"channel {key[0]} {key[1]}"] = self.channels.get(key)
         self.touched_channels = set()
         if len(self._deadlines) > 2 * len(self._expiring) + 1000:  # Each renewed deadline leaves its old entry.
             self._deadlines = sorted((item.expires_at or 0, key) for key, item in self._expiring.items())

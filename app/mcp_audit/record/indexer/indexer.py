@@ -30,7 +30,7 @@ log = logging.getLogger("mcp_audit")
 
 TICK = 0.5
 """Seconds between batches. Readers do not wait for the next: they index for themselves."""
-_BATCHES_AT_ONCE = 10
+_BATCHES_AT_ONCE = 5
 """A batch is small, to stay in the processor's cache. Several share the cost of a transaction."""
 
 _NOT_THE_EVENTS_FAULT = (AuditError, OSError, asyncio.CancelledError, KeyboardInterrupt, SystemExit, GeneratorExit)
