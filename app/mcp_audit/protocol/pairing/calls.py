@@ -42,27 +42,35 @@ class CallTracker:
     def request(
         self, channel: Channel, session: SessionRow, frame: FrameRow, message: Message, direction: Direction
     ) -> None:
-        params, meta = message.params, message.params.meta
         method = frame.method = clean(message.method or "")
-        rpc_id = frame.rpc_id = clean_id(message.id)
-        request = PendingRequest(frame.id, 0, session.id, direction, rpc_id, method, (channel.run_id, channel.number))
-        if key := self.handle_key(session, message):
-            self._continue_call(request, key, frame)
-        if not request.call_id:
-            request.call_id = self.start(channel, session, frame, direction, method, message).id
-        frame.call_id = request.call_id
-        if meta.progress_token:
-            request.progress_token = clean_id(meta.progress_token)
-        self._state.add(request)
+        frame.rpc_id = clean_id(message.id)
+        key = self.handle_key(session, message)
+        if not (key and self._continue_call(key, frame)):
+            frame.call_id, key = self.start(channel, session, frame, direction, method, message).id, None
+        self.await_response(channel, frame, message, key if method in _TASK_METHODS else None)
         if direction == "c2s":
             learn_from_request(session, message)
-            if meta.protocol_version:
+            if message.params.meta.protocol_version:
                 channel.stateless = True
-                self._params[frame.id] = params
             if channel.http_method:
                 channel.requests.append(frame.id)
                 if self._batch_members:
-                    self._batch_members.pop(request.channel, None)
+                    self._batch_members.pop((channel.run_id, channel.number), None)
+
+    def await_response(self, channel: Channel, frame: FrameRow, message: Message, task: str | None = None) -> None:
+        """`frame` is a request that has its call. `task` is the key of the task that it polls."""
+        assert frame.call_id and frame.session_id and frame.direction and frame.rpc_id and frame.method is not None
+        meta, key = message.params.meta, (channel.run_id, channel.number)
+        request = PendingRequest(
+            frame.id, frame.call_id, frame.session_id, frame.direction, frame.rpc_id, frame.method, key
+        )
+        if task:
+            request.polls_task, request.handle = True, task
+        if meta.progress_token:
+            request.progress_token = clean_id(meta.progress_token)
+        self._state.add(request)
+        if meta.protocol_version and frame.direction == "c2s":
+            self._params[frame.id] = message.params
 
     def handle_key(self, session: SessionRow, message: Message) -> str | None:
         params = message.params
@@ -250,23 +258,23 @@ class CallTracker:
         frame.call_id, self._batch.calls[call.id] = call.id, call
         return frame
 
-    def _continue_call(self, request: PendingRequest, key: str, frame: FrameRow) -> None:
+    def _continue_call(self, key: str, frame: FrameRow) -> bool:
+        """Give the request to the call that it continues, if there is just one."""
         handle = self._state.handles.get(key)
         if handle is None or len(handle.call_ids) > 1:
-            return
-        request.call_id, request.polls_task = handle.call_ids[0], request.method in _TASK_METHODS
-        if request.polls_task:
-            request.handle = key
-        else:
+            return False
+        frame.call_id, polls_task = handle.call_ids[0], frame.method in _TASK_METHODS
+        if not polls_task:
             self._state.remove_handle(handle)
-        if call := self._state.calls.get(request.call_id):
+        if call := self._state.calls.get(frame.call_id):
             self._batch.calls[call.id] = call
             call.request_bytes += frame.size
-            if request.polls_task:
+            if polls_task:
                 handle.expires_at = frame.at + handles.TASK_WAIT
                 self._state.changed(handle)
             else:
                 call.waiting = None
+        return True
 
     def _deferred(
         self, call: CallRow, session: SessionRow, frame: FrameRow, request: PendingRequest, result: Result

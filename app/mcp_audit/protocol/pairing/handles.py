@@ -6,6 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from mcp_audit.base import times
+from mcp_audit.protocol.headers import header
 from mcp_audit.protocol.jsontext import UNREADABLE
 from mcp_audit.protocol.messages import Message, Params, Result
 from mcp_audit.protocol.pairing.names import digest
@@ -60,3 +61,7 @@ def task(session: SessionRow, task_id: str) -> str:
 def trace_id(traceparent: str) -> str | None:
     found = _TRACEPARENT.match(traceparent)
     return found[1] if found else None
+
+
+def trace_id_in(head: str) -> str | None:
+    return trace_id(header(head, "traceparent") or "")

@@ -5,7 +5,6 @@ from typing import Any
 
 from mcp_audit.protocol.constants import Direction
 from mcp_audit.protocol.events import (
-    Body,
     CallNoted,
     Closed,
     Decided,
@@ -23,13 +22,22 @@ from mcp_audit.protocol.headers import header
 from mcp_audit.protocol.jsontext import is_json, readable
 from mcp_audit.protocol.messages import Message, is_batch
 from mcp_audit.protocol.pairing import handles, overflow
-from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
+from mcp_audit.protocol.pairing.batch import FULL_AT, Batch, ParsedFrame
 from mcp_audit.protocol.pairing.calls import CallTracker
 from mcp_audit.protocol.pairing.endings import CallEnder, failure_of, session_end
 from mcp_audit.protocol.pairing.frames import fill
 from mcp_audit.protocol.pairing.names import clean
 from mcp_audit.protocol.pairing.ordering import OrderCheck
-from mcp_audit.protocol.pairing.parsing import FrameData, ParsedEvent, agent_of, head_text, http_method_of, parse_event
+from mcp_audit.protocol.pairing.parsing import (
+    HEAD_ONLY,
+    FrameData,
+    ParsedEvent,
+    agent_of,
+    head_text,
+    http_method_of,
+    parse_event,
+)
+from mcp_audit.protocol.pairing.plain_calls import PlainCalls
 from mcp_audit.protocol.pairing.resumption import Resumption, resumes
 from mcp_audit.protocol.pairing.sessions import SessionTracker, inferred_key, named_key
 from mcp_audit.protocol.pairing.set_aside import SetAside
@@ -38,7 +46,6 @@ from mcp_audit.protocol.pairing.step_events import StepEvents
 from mcp_audit.protocol.rows import FrameRow, SessionRow
 
 UNKNOWN_PEER = Peer("unknown", "http")
-_HEAD_ONLY: list[FrameData] = [(b"", None, Body(b"", 0, kind="http"))]
 _LARGEST_HELD = 2**16
 _NO_MESSAGE = Message()
 _ROUTINE = {"GET": (404, 405), "DELETE": (404, 405)}
@@ -53,7 +60,7 @@ class Pairer:
             self.sessions.remember(session)
         self._calls = CallTracker(state, self.sessions)
         self.ender = CallEnder(state, self._calls)
-        self.is_out_of_order = OrderCheck(state, self.sessions, self._calls).is_out_of_order
+        self._is_out_of_order = OrderCheck(state, self.sessions, self._calls).is_out_of_order
         self._handlers: dict[type, Callable[[ParsedEvent, Any], None]] = {
             Opened: self._opened,
             Replied: self._replied,
@@ -76,6 +83,27 @@ class Pairer:
 
     def feed(self, parsed: ParsedEvent) -> None:
         self._handlers[type(parsed.event)](parsed, parsed.event)
+
+    def feed_until_full(self, events: list[ParsedEvent], settled_until: int | None) -> int:
+        """Gives how many were taken. An event that may follow from another node's later traffic ends the batch too."""
+        plain, frames, taken = PlainCalls(self._batch, self.state, self.sessions, self._calls), self._batch.frames, 0
+        for parsed in events:
+            if len(frames) >= FULL_AT:
+                break
+            event = parsed.event
+            if type(event) is Opened:
+                is_plain = plain.request(parsed, event)
+            else:
+                is_plain = (type(event) is Replied or type(event) is Passed) and plain.reply(parsed, event)
+            if not is_plain:
+                if plain.open:
+                    plain.hand_over()
+                if settled_until is not None and event.at > settled_until and self._is_out_of_order(parsed):
+                    break
+                self.feed(parsed)
+            taken += 1
+        plain.hand_over()
+        return taken
 
     def expire(self, now: int) -> None:
         """End what has run out of time by `now`, and what is open beyond the limit, until the batch is full."""
@@ -134,11 +162,11 @@ class Pairer:
             self._batch.secrets.append((channel.exchange_id, event.secrets))
         if channel.http_method == "GET":
             channel.resumes = resumes(event)
-        frame = self._store(channel, event.at, "c2s", found or _HEAD_ONLY, head, None)
+        frame = self._store(channel, event.at, "c2s", found or HEAD_ONLY, head, None)
         if len(found) == 1:
             channel.call_id = frame.call_id
             if frame.call_id and "\ntraceparent: " in head and (call := self._batch.calls.get(frame.call_id)):
-                call.trace_id = call.trace_id or handles.trace_id(header(head, "traceparent") or "")
+                call.trace_id = call.trace_id or handles.trace_id_in(head)
         return frame
 
     def _select_session(self, channel: Channel, parsed: ParsedEvent, event: Opened, head: str) -> SessionRow:
@@ -202,7 +230,7 @@ class Pairer:
             )
         if event.bodies and event.bodies[-1].event_id:
             channel.resumable = True
-        found = found or _HEAD_ONLY
+        found = found or HEAD_ONLY
         if event.secrets:
             self._batch.secrets.append((self._batch.ids.frame + 1, event.secrets))
         last = self._store(channel, event.at, "s2c", found, head_text(event.head), event.verdict)

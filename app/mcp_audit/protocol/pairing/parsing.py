@@ -19,6 +19,7 @@ _LARGEST_SIZE: Final = 2**40
 
 FrameData = tuple[bytes, Message | None, Body]
 """One frame's bytes, the JSON-RPC message in them if there is one, and the body that they came in."""
+HEAD_ONLY: Final[list[FrameData]] = [(b"", None, Body(b"", 0, kind="http"))]
 
 
 class ParsedEvent(Struct, gc=False):
@@ -53,12 +54,11 @@ def _pieces(bodies: Sequence[Body]) -> list[FrameData]:
     for body in bodies if len(bodies) <= MOST_MESSAGES else bounded(list(bodies)):
         if not 0 <= body.size <= _LARGEST_SIZE:
             body = with_possible_size(body)
-        if body.kind:
-            found.append((body.data, None, body))
-        elif (
-            not body.truncated and (usual := parse_usual(body.data)) and (usual.method or usual.result is not NO_RESULT)
-        ):
+        usual = None if body.kind or body.truncated else parse_usual(body.data)
+        if usual and (usual.method or usual.result is not NO_RESULT):
             found.append((body.data, usual, body))
+        elif body.kind:
+            found.append((body.data, None, body))
         elif body.truncated or body.data:
             room = max(1, MOST_MESSAGES - len(found))
             for data, message in [(body.data, parse(body.outline))] if body.truncated else split(body.data, room):
@@ -96,7 +96,7 @@ def _session_key(event: Opened, found: list[FrameData]) -> Key:
 
 def http_method_of(event: Opened) -> str:
     """The HTTP method; empty for stdio."""
-    return "POST" if event.head[:5] == b"POST " else event.head.partition(b" ")[0].decode("latin-1")
+    return event.head.partition(b" ")[0].decode("latin-1")
 
 
 def agent_of(event: Opened) -> str | None:

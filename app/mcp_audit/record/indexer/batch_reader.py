@@ -102,17 +102,9 @@ class BatchReader:
 
     def pair(self, pairing: Pairer, parsed: list[ParsedEvent], settled_until: int | None) -> None:
         """An event that may follow from another node's traffic waits until that node has got as far."""
-        frames, taken = self._batch.frames, 0
-        for each in parsed:
-            if settled_until is not None and each.event.at > settled_until and pairing.is_out_of_order(each):
-                self.waiting = True
-                break
-            pairing.feed(each)
-            taken += 1
-            if len(frames) >= FULL_AT:
-                break
-        self.taken = taken
-        for index, count in Counter(map(_SOURCE, self.events[:taken])).items():
+        self.taken = pairing.feed_until_full(parsed, settled_until)
+        self.waiting = self.taken < len(parsed) and not self._batch.is_full
+        for index, count in Counter(map(_SOURCE, self.events[: self.taken])).items():
             self.sources[index].taken = count
 
     def set_aside(self, pairing: Pairer, cause: str, alone: bool) -> None:

@@ -1,0 +1,141 @@
+"""Pairs the commonest exchange with half the work: one tool call in a known session, answered in its own reply.
+
+Nothing else needs to know of such a call while it is open, so it is kept out of `State`. Before any other event is
+paired, `hand_over` puts it there. The rows are the same either way, which a property test checks.
+"""
+
+from typing import Final
+
+from msgspec import Struct
+
+from mcp_audit.protocol import outcome
+from mcp_audit.protocol.constants import Kind
+from mcp_audit.protocol.events import Opened, Passed, Replied
+from mcp_audit.protocol.messages import NO_RESULT, Message
+from mcp_audit.protocol.pairing import handles
+from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
+from mcp_audit.protocol.pairing.calls import CallTracker
+from mcp_audit.protocol.pairing.frames import fill
+from mcp_audit.protocol.pairing.names import clean_id
+from mcp_audit.protocol.pairing.parsing import HEAD_ONLY, ParsedEvent, head_text
+from mcp_audit.protocol.pairing.sessions import SessionTracker, learn_from_response
+from mcp_audit.protocol.pairing.state import Channel, ChannelKey, State
+from mcp_audit.protocol.rows import IDLE_GAP, CallRow, FrameRow, SessionRow
+
+_METHOD: Final = "tools/call"
+_NOTIFICATIONS: Final = ("notifications/progress", "notifications/message")
+
+
+class _Open(Struct, gc=False):
+    channel: Channel
+    session: SessionRow
+    call: CallRow
+    frame: FrameRow
+    message: Message
+
+
+class PlainCalls:
+    """For one batch. A method that gives False has changed nothing."""
+
+    def __init__(self, batch: Batch, state: State, sessions: SessionTracker, calls: CallTracker) -> None:
+        self._batch, self._state, self._sessions, self._calls = batch, state, sessions, calls
+        self.open: dict[ChannelKey, _Open] = {}
+
+    def request(self, parsed: ParsedEvent, event: Opened) -> bool:
+        key, at = (parsed.run_id, event.channel), event.at
+        session = self._sessions.find(parsed.session_key or ())
+        if not (session and session.protocol_version and 0 <= at - session.last_at <= IDLE_GAP):
+            return False
+        if len(parsed.pieces) != 1 or key in self.open or key in self._state.channels:
+            return False
+        [(data, message, body)] = parsed.pieces
+        if not (message and message.method == _METHOD and message.id and data is body.data):
+            return False
+        params, head, batch = message.params, head_text(event.head), self._batch
+        is_stateless = bool(params.meta.protocol_version)
+        if params.request_state is not None or params.raw_input_responses or params.task_id:
+            return False
+        if head[:5] != "POST " or (is_stateless and session.client_capabilities is None):
+            return False
+        batch.ids.frame = number = batch.ids.frame + 1
+        frame = FrameRow(number, batch.node_id, parsed.run_id, session.id, number, at, "c2s", "req", body.size)
+        frame.method, frame.rpc_id, frame.head = _METHOD, clean_id(message.id), head
+        is_named = event.session is not None
+        channel = Channel(
+            parsed.run_id, event.channel, event.peer, "POST", is_named, session.id, number, None, [number]
+        )
+        call = self._calls.start(channel, session, frame, "c2s", _METHOD, message)
+        frame.call_id, channel.call_id, channel.stateless = call.id, call.id, is_stateless
+        if "\ntraceparent: " in head:
+            call.trace_id = call.trace_id or handles.trace_id_in(head)
+        if event.secrets:
+            batch.secrets.append((number, event.secrets))
+        session.last_at, batch.sessions[session.id] = at, session
+        fill(frame, data, body, batch)
+        batch.frames.append(frame)
+        batch.parsed.append(ParsedFrame(frame, data, message, session, channel, False, False, body.secrets))
+        self.open[key] = _Open(channel, session, call, frame, message)
+        return True
+
+    def reply(self, parsed: ParsedEvent, event: Replied | Passed) -> bool:
+        """The head of the reply, its messages, its end, or several of these."""
+        key, at, head = (parsed.run_id, event.channel), event.at, None
+        if not ((plain := self.open.get(key)) and _is_plain(parsed, event, plain)):
+            return False
+        channel, session, call, batch = plain.channel, plain.session, plain.call, self._batch
+        if type(event) is Replied:
+            channel.http_status, channel.replied_at, head = 200, at, head_text(event.head)
+            if event.secrets:
+                batch.secrets.append((batch.ids.frame + 1, event.secrets))
+        if event.bodies and event.bodies[-1].event_id:
+            channel.resumable = True
+        if (head or parsed.pieces) and at > session.last_at:
+            session.last_at = at
+        for data, message, body in parsed.pieces or (HEAD_ONLY if head else ()):
+            batch.ids.frame = number = batch.ids.frame + 1
+            kind: Kind = "http" if message is None else "notif" if message.method else "resp"
+            frame = FrameRow(
+                number, batch.node_id, parsed.run_id, session.id, channel.exchange_id, at, "s2c", kind, body.size
+            )
+            frame.http_status, frame.head, head = 200, head, None
+            self._calls.attach(frame, call.id, channel)
+            if message and message.method:
+                frame.method = message.method
+            elif message:
+                frame.method, frame.rpc_id, call.response_bytes = _METHOD, call.rpc_id, body.size
+                learn_from_response(session, _METHOD, message)
+                self._calls.finish(call, frame, outcome.of_response(message))
+            fill(frame, data, body, batch)
+            batch.frames.append(frame)
+            batch.parsed.append(ParsedFrame(frame, data, message, session, channel, False, False, body.secrets))
+            channel.last_call_id = call.id
+        if event.end:
+            del self.open[key]
+        return True
+
+    def hand_over(self) -> None:
+        for key, plain in self.open.items():
+            self._state.channels[key] = plain.channel
+            if plain.call.status == "pending":
+                self._calls.await_response(plain.channel, plain.frame, plain.message)
+        self.open.clear()
+
+
+def _is_plain(parsed: ParsedEvent, event: Replied | Passed, plain: _Open) -> bool:
+    """Whether it holds only progress, logs and the final result, in that order, and does not end before the result."""
+    if type(event) is Replied:
+        is_in_turn = event.status == 200 and plain.channel.http_status is None and bool(event.head)
+    else:
+        is_in_turn = type(event) is Passed and event.direction == "s2c" and plain.channel.http_status == 200
+    is_answered = plain.call.status != "pending"
+    for data, message, body in parsed.pieces:
+        if is_answered or not (message and data is body.data):
+            return False
+        if message.method is None:
+            result = message.result
+            is_final = result is not NO_RESULT and result.result_type in (None, "complete") and not result.task
+            if not (is_answered := is_final and message.id == plain.message.id):
+                return False
+        elif message.id or message.method not in _NOTIFICATIONS or message.params.task_id:
+            return False
+    return is_in_turn and not event.verdict and (is_answered or not event.end)
