@@ -69,7 +69,7 @@ async def serve(
                     listener.attach(record)
                 if notifier:
                     notifier.record = record
-                tune_for_throughput(BATCH_BYTES + 2**22)
+                tune_for_throughput(3 * BATCH_BYTES)
                 await keep_current(record, stopping, indexer_lock(settings), _trim_memory, *followers)
 
 

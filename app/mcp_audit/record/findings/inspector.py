@@ -30,31 +30,39 @@ class FrameInspector:
         if seen.own:
             self._refused(seen, state)
             return
+        if frame.head or not seen.channel.requests:
+            if frame.direction == "s2c" and frame.http_status:
+                self._reply(seen, state)
+            elif frame.head and frame.kind != "req":
+                self._report_all(seen, streamable.request_faults(frame.head, None, None, "", _agreed(state)))
+        if message is None or frame.truncated or seen.batched or seen.channel.reindexed or frame.kind == "invalid":
+            self._irregular(seen, state)
+            if message is None:
+                return
+        if message.method is None:
+            self._response(seen, state, message)
+            return
+        if message.method in lint.DEPRECATED_METHODS:
+            self._report(seen, *lint.DEPRECATED_METHODS[message.method])
+        if message.id:
+            self._request(seen, state, message)
+        else:
+            self._notification(seen, state, message)
+
+    def _irregular(self, seen: ParsedFrame, state: SessionState) -> None:
+        """A frame that is not one whole message in its place."""
+        frame, message = seen.frame, seen.message
         if seen.channel.reindexed:
             self._report(seen, "check-failed", "A message was indexed apart from its exchange, so it is not checked.")
         if frame.kind == "invalid" and (fault := envelope.unreadable(seen)):
             self._report(seen, "not-a-message", fault)
-        if frame.direction == "s2c" and frame.http_status:
-            if frame.head or not seen.channel.requests:
-                self._reply(seen, state)
-        elif frame.head and frame.kind != "req":
-            self._report_all(seen, streamable.request_faults(frame.head, None, None, "", _agreed(state)))
         if message is None:
-            if frame.kind == "invalid" and (frame.truncated or b'"jsonrpc"' in seen.data):
-                state.has_gaps = True
+            state.has_gaps |= frame.kind == "invalid" and (frame.truncated or b'"jsonrpc"' in seen.data)
             return
         if frame.truncated and (message.method or not message.id):
             state.has_gaps = True
         if seen.batched and (message.params.meta.protocol_version or state.version >= STRICT_VERSION):
             self._report(seen, "batch", "A message came in a batch.")
-        if message.method in lint.DEPRECATED_METHODS:
-            self._report(seen, *lint.DEPRECATED_METHODS[message.method])
-        if message.method is None:
-            self._response(seen, state, message)
-        elif message.id:
-            self._request(seen, state, message)
-        else:
-            self._notification(seen, state, message)
 
     def _refused(self, seen: ParsedFrame, state: SessionState) -> None:
         """The recorder refused the frame, so the other side never saw it. Its sender is not blamed for that."""

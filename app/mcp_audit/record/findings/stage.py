@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from mcp_audit.base.settings import Settings
+from mcp_audit.protocol.messages import SalvagedMessage
 from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.record.findings.finding_writer import FindingWriter
 from mcp_audit.record.findings.history import History
@@ -25,10 +26,12 @@ log = logging.getLogger("mcp_audit")
 
 class FindingsStage:
     def __init__(self, settings: Settings) -> None:
-        self._checks = defaultdict(list)
+        self._checks, self._checks_if_salvaged = defaultdict(list), defaultdict(list)
         for check in CHECKS:
             for kind in check.frames:
-                self._checks[kind].append(check.run)
+                self._checks_if_salvaged[kind].append(check.run)
+                if not check.only_salvaged:
+                    self._checks[kind].append(check.run)
         self._logged: set[type] = set()
         self.reset()
 
@@ -55,7 +58,8 @@ class FindingsStage:
                 inspect(seen, state)
             except BaseException as error:
                 self._failed(seen, error)
-            for run in () if seen.own else self._checks[seen.frame.kind]:
+            checks = self._checks_if_salvaged if type(seen.message) is SalvagedMessage else self._checks
+            for run in () if seen.own else checks[seen.frame.kind]:
                 try:
                     for rule, message in run(seen, state):
                         self._writer.report(seen, rule, message)

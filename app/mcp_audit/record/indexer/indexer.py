@@ -13,7 +13,7 @@ from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings, state
 from mcp_audit.base.tasks import wait
-from mcp_audit.protocol.pairing.batch import FULL_AT, Batch
+from mcp_audit.protocol.pairing.batch import Batch
 from mcp_audit.protocol.pairing.pairer import Pairer
 from mcp_audit.protocol.rows import RunRow
 from mcp_audit.record.indexer import prefetch, replicas
@@ -30,7 +30,7 @@ log = logging.getLogger("mcp_audit")
 
 TICK = 0.5
 """Seconds between batches. Readers do not wait for the next: they index for themselves."""
-_BATCHES_AT_ONCE = 5
+_BATCHES_AT_ONCE, _FRAMES_AT_ONCE = 24, 25_000
 """A batch is small, to stay in the processor's cache. Several share the cost of a transaction."""
 
 _NOT_THE_EVENTS_FAULT = (AuditError, OSError, asyncio.CancelledError, KeyboardInterrupt, SystemExit, GeneratorExit)
@@ -179,7 +179,7 @@ class Indexer:
             self._index_batch(connection, batch, events, plan, settled_until, is_narrowing=bool(most_events))
             if events.more:
                 self.last_busy = time.monotonic()
-            if not (batches_left and events.more) or batch.ids.frame - first_frame >= FULL_AT:
+            if not (batches_left and events.more) or batch.ids.frame - first_frame >= _FRAMES_AT_ONCE:
                 break
             previous, batch = batch, self._writer.begin_next(batch)
             events = BatchReader(journals, batch, None, previous)

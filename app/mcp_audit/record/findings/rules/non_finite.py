@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from mcp_audit.protocol.jsontext import has_non_finite
-from mcp_audit.protocol.messages import SalvagedMessage
 from mcp_audit.protocol.pairing.batch import ParsedFrame
 from mcp_audit.record.findings.rules.base import Fault, Rule
 from mcp_audit.record.findings.session_state import SessionState
@@ -13,6 +12,6 @@ FAULT = "non-finite-number", "A message holds NaN or Infinity, which is not JSON
 
 
 def check(seen: ParsedFrame, _state: SessionState) -> Iterable[Fault]:
-    if isinstance(seen.message, SalvagedMessage) and not seen.frame.truncated and has_non_finite(seen.data):
+    if not seen.frame.truncated and has_non_finite(seen.data):
         return [FAULT]
     return ()

@@ -18,10 +18,12 @@ class Check(Struct, frozen=True):
     frames: Sequence[str]
     """The kinds of frame that it is run on. Frames that the recorder wrote or refused are left out."""
     rules: Sequence[Rule]
+    only_salvaged: bool = False
+    """Run it only on messages that are not strict JSON, or have a field of the wrong type."""
 
 
 CHECKS: Final = [
-    Check(non_finite.check, ("req", "resp", "notif"), non_finite.RULES),
+    Check(non_finite.check, ("req", "resp", "notif"), non_finite.RULES, only_salvaged=True),
     Check(results.check, ("resp",), results.RULES),
 ]
 
