@@ -30,7 +30,8 @@ log = logging.getLogger("mcp_audit")
 
 TICK = 0.5
 """Seconds between batches. Readers do not wait for the next: they index for themselves."""
-_BATCHES_AT_ONCE, _FRAMES_AT_ONCE = 24, 25_000
+_LOOKS_A_TICK = 10
+_BATCHES_AT_ONCE, _FRAMES_AT_ONCE = 8, 25_000
 """A batch is small, to stay in the processor's cache. Several share the cost of a transaction."""
 
 _NOT_THE_EVENTS_FAULT = (AuditError, OSError, asyncio.CancelledError, KeyboardInterrupt, SystemExit, GeneratorExit)
@@ -99,7 +100,10 @@ class Indexer:
                 self._report(None)
             except (AuditError, OSError) as error:
                 self._report(str(error))
-            await wait(stopping, 0.001 if more else 1 if self.problem else TICK)
+            if more or self.problem:
+                await wait(stopping, 0.001 if more else 1)
+            else:
+                await self._rest(stopping)
         self._runs_continuously = False
 
     async def retire(self) -> None:
@@ -132,6 +136,14 @@ class Indexer:
     @property
     def backlog(self) -> Backlog:
         return Backlog(self.folder, self._rows)
+
+    async def _rest(self, stopping: asyncio.Event) -> None:
+        """Wait for the next tick, or until a segment is begun. A burst would otherwise pile up in the system's cache."""
+        before = reader.segment_names(self.folder)
+        for _ in range(_LOOKS_A_TICK):
+            await asyncio.sleep(TICK / _LOOKS_A_TICK)
+            if stopping.is_set() or reader.segment_names(self.folder) - before:
+                return
 
     async def _find_node(self) -> None:
         if not self.node_id and (found := await self._database.read(replicas.find_node, self._node_name)):

@@ -110,6 +110,13 @@ def runs(folder: Path) -> list[Run]:
     return found
 
 
+def segment_names(folder: Path) -> set[str]:
+    """Cheaper than `runs`. Empty if the folder cannot be read."""
+    with suppress(OSError):
+        return {name for name in os.listdir(folder) if name.endswith(".seg")}
+    return set()
+
+
 def traffic_runs(folder: Path) -> list[Run]:
     """Those that a read waits for. If it waited for the access log, each read could hold up the next."""
     return [run for run in runs(folder) if not run.is_access_log]
