@@ -138,7 +138,7 @@ class Indexer:
         return Backlog(self.folder, self._rows)
 
     async def _rest(self, stopping: asyncio.Event) -> None:
-        """Wait for the next tick, or until a segment is begun. A burst would otherwise pile up in the system's cache."""
+        """Wait for the next tick, or until a segment is begun, so that a burst does not pile up in memory."""
         before = reader.segment_names(self.folder)
         for _ in range(_LOOKS_A_TICK):
             await asyncio.sleep(TICK / _LOOKS_A_TICK)
