@@ -97,8 +97,10 @@ class PlainCalls:
             frame = FrameRow(
                 number, batch.node_id, parsed.run_id, session.id, channel.exchange_id, at, "s2c", kind, body.size
             )
-            frame.http_status, frame.head, head = 200, head, None
-            self._calls.attach(frame, call.id, channel)
+            frame.http_status, frame.call_id, frame.head = 200, call.id, head
+            if head:
+                self._calls.attach(frame, call.id, channel)
+                channel.last_call_id, head = call.id, None
             if message and message.method:
                 frame.method = message.method
             elif message:
@@ -108,7 +110,6 @@ class PlainCalls:
             fill(frame, data, body, batch)
             batch.frames.append(frame)
             batch.parsed.append(ParsedFrame(frame, data, message, session, channel, False, False, body.secrets))
-            channel.last_call_id = call.id
         if event.end:
             del self.open[key]
         return True

@@ -10,7 +10,7 @@ from mcp_audit.protocol.constants import METHODS
 from mcp_audit.protocol.messages import Implementation, elements, part
 from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.protocol.pairing.names import clean
-from mcp_audit.protocol.rows import IMPORTED, CallRow, Counts
+from mcp_audit.protocol.rows import IMPORTED, Counts
 from mcp_audit.record.store import counters, rollups, sql
 from mcp_audit.record.store.schema import names, tools
 
@@ -34,7 +34,7 @@ class TotalsStage:
         self._tools: defaultdict[str, dict[str, int | None]] | None = None
         self._lists: set[tuple[str, int | None]] = set()
         self._node_id = 0
-        self._finished: list[CallRow] = []
+        self._groups: list[rollups.Series] = []
         self._imported: set[str] = set()
         self._counts: Counts = Counter()
 
@@ -46,14 +46,14 @@ class TotalsStage:
         if imported := {session.id for session in batch.sessions.values() if session.identity == IMPORTED}:
             parsed = [seen for seen in parsed if seen.session.id not in imported]
         self._imported |= imported
-        self._finished += batch.finished
+        self._groups += rollups.group(batch.finished, self._clients)
         self._counts.update(batch.counts)
         self._add_tools(connection, self._listed_tools(parsed))
         self._learn_names(connection, batch)
         self._count_frames(parsed)
 
     def store(self, connection: Connection) -> None:
-        groups = rollups.group(self._finished, self._clients)
+        groups = self._groups
         live = [series for series in groups if series.first.session_id not in self._imported]
         served = [series.first for series in live if series.first.status == "ok"]
         self._add_tools(connection, {(call.server, call.tool): None for call in served if call.tool})
@@ -62,11 +62,11 @@ class TotalsStage:
         if groups:
             self._recent = self._recent or rollups.Recent(connection)
             self._recent.add(connection, groups)
-        self._finished, self._imported, self._counts = [], set(), Counter()
+        self._groups, self._imported, self._counts = [], set(), Counter()
 
     def _learn_clients(self, connection: Connection, batch: Batch) -> None:
         """A session may name its client only after some of its calls were counted."""
-        clients = self._clients = self._clients if self._finished or len(self._clients) < 10_000 else {}
+        clients = self._clients = self._clients if len(self._clients) < 10_000 else {}
         needed = {call.session_id for call in batch.finished}.union(batch.sessions)
         clients |= rollups.stored_clients(connection, needed - clients.keys())
         current = {session.id: session.client for session in batch.sessions.values()}

@@ -33,7 +33,7 @@ _PRAGMAS = (
     "secure_delete = ON",
     "cache_size = -4000",
     "threads = 2",  # For sorts that outgrow the cache, such as statistics by caller.
-    "wal_autocheckpoint = 2000",
+    "wal_autocheckpoint = 1000",
     "journal_size_limit = 33554432",
 )
 

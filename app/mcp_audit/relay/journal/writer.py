@@ -26,7 +26,7 @@ MARK: Final = b"\xc1\xfe"
 """Neither byte occurs in UTF-8, so a reader finds the next record quickly after damage."""
 PREFIX: Final = struct.Struct("<2sII")
 COUNT: Final = struct.Struct("<Q")
-SEGMENT_SIZE: Final = 32 * 2**20
+SEGMENT_SIZE: Final = 8 * 2**20
 IMPORT: Final = "-import"
 """In the name of a run that holds sessions from files."""
 ACCESS_LOG: Final = "-access"
