@@ -57,6 +57,8 @@ class Batch(Struct):
     """New or changed."""
     sessions: dict[str, SessionRow] = {}
     """New or changed."""
+    opening_frames: list[int] = []
+    """The first frame of each new call."""
     finished: list[CallRow] = []
     counts: Counts = field(default_factory=Counter)
     digests: dict[int, bytes] = {}
@@ -72,9 +74,12 @@ class Batch(Struct):
     def is_full(self) -> bool:
         return len(self.frames) >= FULL_AT
 
+    def methods(self) -> set[str | None]:
+        return {frame.method for frame in self.frames}
+
     def release(self) -> None:
         """Free the rows. The stages keep a batch until the next one, and two would take twice the memory."""
-        for rows in (self.frames, self.blob_frames, self.parsed, self.calls, self.finished):
+        for rows in (self.frames, self.blob_frames, self.parsed, self.calls, self.opening_frames, self.finished):
             rows.clear()
 
     def add_event(

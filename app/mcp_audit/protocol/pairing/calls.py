@@ -123,6 +123,7 @@ class CallTracker:
         traceparent = params.meta.traceparent
         call.trace_id = (traceparent and handles.trace_id(traceparent)) or peer.trace_id
         self._state.calls[call.id] = batch.calls[call.id] = call
+        batch.opening_frames.append(frame.id)
         session.calls += 1
         return call
 

@@ -1,7 +1,7 @@
 """Seals each batch of frames, and signs the new head, in the transaction that stores them."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import astuple
 from sqlalchemy import Connection, select
@@ -52,7 +52,7 @@ class ChainStage:
             self._signer = Signer(self._settings)
         altered = self._resume(connection, batch, self._signer) if self._hash is None else []
         entries.report_altered(batch, altered + self._check_rows(connection, batch))
-        leaves = _seal(batch, _marks(batch, self._last_call))
+        leaves = _seal(batch, _marks(batch))
         self._extend(batch, leaves)
         self._last_call = batch.ids.call
 
@@ -111,10 +111,9 @@ class ChainStage:
         sql.upsert(connection, chain_heads, [head])
 
 
-def _marks(batch: Batch, last_old_call: int) -> dict[int, bytes]:
+def _marks(batch: Batch) -> dict[int, bytes]:
     """The marks of each frame that has any. A row that changed without a frame of its own is given one."""
-    first = {frame.call_id: frame.id for frame in reversed(batch.frames)}
-    flags = {first[number]: seal.OPENS for number in batch.calls if number > last_old_call and number in first}
+    flags = dict.fromkeys(batch.opening_frames, seal.OPENS)
     pending = []
     for call in batch.calls.values():
         if call.end_frame_id:
@@ -122,11 +121,11 @@ def _marks(batch: Batch, last_old_call: int) -> dict[int, bytes]:
         else:
             pending.append(call)
     rows: dict[int, bytes] = {}
-    last = {frame.call_id: frame for frame in batch.frames} if pending else {}
+    last = _last_frames(batch, "call_id", {call.id for call in pending})
     for call in pending:
         frame = last.get(call.id) or _add_change_event(batch, "call/changed", call.started_at, call.session_id, call.id)
         flags[frame.id], rows[frame.id] = flags.get(frame.id, 0) | seal.PENDING, seal.row_digest(call)
-    latest = {frame.session_id: frame for frame in batch.frames}
+    latest = _last_frames(batch, "session_id", set(batch.sessions))
     for session in batch.sessions.values():
         frame = latest.get(session.id) or _add_change_event(batch, "session/changed", session.last_at, session.id, None)
         flags[frame.id] = flags.get(frame.id, 0) | seal.SESSION
@@ -135,6 +134,18 @@ def _marks(batch: Batch, last_old_call: int) -> dict[int, bytes]:
     for frame_id, digests in rows.items():
         marks[frame_id] += digests
     return marks
+
+
+def _last_frames(batch: Batch, column: str, wanted: set[Any]) -> dict[Any, FrameRow]:
+    """For each wanted value, the last frame that has it in this column."""
+    found = {}
+    for frame in reversed(batch.frames):
+        if not wanted:
+            break
+        if (value := getattr(frame, column)) in wanted:
+            found[value] = frame
+            wanted.remove(value)
+    return found
 
 
 def _add_change_event(batch: Batch, topic: str, at: int, session_id: str, call_id: int | None) -> FrameRow:

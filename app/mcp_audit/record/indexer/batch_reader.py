@@ -25,7 +25,7 @@ from mcp_audit.relay.journal.reader import runs as runs_in
 
 BATCH_BYTES = 8 * 2**20
 SMALLEST_SHARE = 2**16
-_FEWEST_EVENTS, _MOST_EVENTS, _EVENTS_PER_SESSION = 1600, 4000, 20
+_FEWEST_EVENTS, _MOST_EVENTS, _EVENTS_PER_SESSION = 1200, 4000, 10
 _TIME, _SOURCE = itemgetter(0), itemgetter(1)
 
 

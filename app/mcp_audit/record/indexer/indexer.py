@@ -31,7 +31,7 @@ log = logging.getLogger("mcp_audit")
 TICK = 0.5
 """Seconds between batches. Readers do not wait for the next: they index for themselves."""
 _LOOKS_A_TICK = 10
-_BATCHES_AT_ONCE, _FRAMES_AT_ONCE = 8, 12_000
+_BATCHES_AT_ONCE, _FRAMES_AT_ONCE = 10, 12_000
 """A batch is small, to stay in the processor's cache. Several share the cost of a transaction."""
 
 _NOT_THE_EVENTS_FAULT = (AuditError, OSError, asyncio.CancelledError, KeyboardInterrupt, SystemExit, GeneratorExit)

@@ -79,7 +79,7 @@ class TotalsStage:
     def _learn_names(self, connection: Connection, batch: Batch) -> None:
         calls = batch.calls.values()
         found: dict[str, set[str | None]] = {
-            "method": {frame.method for frame in batch.frames},
+            "method": batch.methods(),
             "tool": {call.tool for call in calls},
             "caller": {call.caller for call in calls} | {session.caller for session in batch.sessions.values()},
             "server": {session.server for session in batch.sessions.values()},

@@ -36,6 +36,8 @@ class Secret(Struct, frozen=True, gc=False):
         """None if other text could be mistaken for it."""
         if kind in ("omitted", "custom") or not _UNLIKE_OTHER_TEXT(value):
             return None
+        if value.isalnum():
+            return Secret((value,), value, fingerprint, kind)
         text = value.decode(errors="replace")
         escaped = [json.dumps(text, ensure_ascii=only_ascii)[1:-1].encode() for only_ascii in (False, True)]
         spellings = dict.fromkeys([*escaped, *(each.replace(b"/", b"\\/") for each in escaped)])
@@ -44,6 +46,8 @@ class Secret(Struct, frozen=True, gc=False):
 
 class Echoes(dict[str, Secret]):
     """The secrets that one client sent last, by fingerprint."""
+
+    _spellings: tuple[bytes, ...] = ()
 
     def follow(self, event: Event, known: Mapping[str, Secret]) -> Event:
         """Learn from what the client sent, or give what the server sent without the echoes."""
@@ -55,6 +59,9 @@ class Echoes(dict[str, Secret]):
         elif not self:
             pass
         elif type(event) is Replied:
+            text = b"".join([event.head, *[body.data for body in event.bodies]])
+            if max(map(text.find, self._spellings), default=0) < 0:
+                return event
             (head, kinds), bodies = self._hide(event.head, is_json=False), list(map(self._in_body, event.bodies))
             if kinds or bodies != event.bodies:
                 return replace(event, head=head, secrets=event.secrets + kinds, bodies=bodies)
@@ -65,11 +72,16 @@ class Echoes(dict[str, Secret]):
         return event
 
     def _learn(self, kinds: Kinds, known: Mapping[str, Secret]) -> None:
+        has_new = False
         for fingerprint, _ in kinds:
-            if secret := self.pop(fingerprint, None) or known.get(fingerprint):
+            if secret := self.pop(fingerprint, None):
                 self[fingerprint] = secret
-        while len(self) > MOST_REMEMBERED:
-            del self[next(iter(self))]
+            elif secret := known.get(fingerprint):
+                self[fingerprint], has_new = secret, True
+        if has_new:
+            while len(self) > MOST_REMEMBERED:
+                del self[next(iter(self))]
+            self._spellings = tuple({text for each in tuple(self.values()) for text in (each.plain, *each.spellings)})
 
     def _in_body(self, body: Body) -> Body:
         data, kinds = self._hide(body.data, is_json=body.kind is None)
