@@ -69,6 +69,14 @@ def test_a_marker_excuses_only_what_no_supported_python_needs(command, offline, 
     assert command(project, *offline, "--fail-on", "low").code == code
 
 
+@pytest.mark.parametrize("pythons", [">3.12.1,<3.12.9", "==3.14.0rc1"])
+@pytest.mark.parametrize("added", ["bad", "bad; os_name == 'nt'"])
+def test_a_narrow_range_of_pythons_excuses_nothing(command, offline, project, pythons, added):
+    manifest = declaring(added)["pyproject.toml"].replace(">=3.10", pythons)
+    write(project, {"poetry.lock": FLAT_LOCKS["poetry.lock"], "pyproject.toml": manifest})
+    assert command(project, *offline, "--fail-on", "low").code == 2
+
+
 @pytest.mark.parametrize(
     "limited",
     [

@@ -32,6 +32,8 @@ class Target(NamedTuple):
         """For each Python. `otherwise` stands for the comparisons that are about something else, such as the system."""
         named = re.findall(r"\d+\.\d+\.\d+", f"{self.python} {dependency.python} {dependency.marker}")
         pythons = [each for each in _PYTHONS + named if _is_within(each, self.python)]
+        if not pythons:  # The range is too narrow to hold any that we try.
+            return [True]
         try:
             text = str(Marker(dependency.marker or _TRUE))
             marker = Marker(_COMPARISON.sub(lambda found: found[0] if _is_of_python(found[0]) else otherwise, text))
