@@ -265,7 +265,8 @@ class ClientRequest(Struct, eq=False, gc=False):
     def _remember(self, layout: Layout, match: RouteMatch) -> None:
         if b"content-length" not in layout.varying or self.config.callers.field in VARYING_NAMES:
             return
-        request = replace(self, head=replace(self.head, body=None), fields=layout.fields)
+        # It must not refer to the layout, since the garbage collector does not look for cycles in these structs.
+        request = replace(self, head=replace(self.head, fields=layout.fields, body=None), fields=layout.fields)
         is_doubtful = any(_read_content_type(self.named.get(b"content-type", b""))) or _is_token_path(self.path)
         layout.meaning = Admission(
             request,

@@ -1,0 +1,132 @@
+"""Inline calls on scripted transports, where a test chooses what happens within one turn of the event loop."""
+
+import asyncio
+import gc
+import weakref
+from functools import partial
+
+import pytest
+
+from mcp_audit.base.settings import load, state
+from mcp_audit.protocol.layouts import KnownLayouts
+from mcp_audit.relay.http import inline, listener
+from mcp_audit.relay.http.config import ProxyConfig
+from mcp_audit.relay.http.connection import Outbox
+from mcp_audit.relay.http.exchange import STOPPING
+from mcp_audit.relay.http.http1 import Http1Connection
+from mcp_audit.relay.http.proxy import Proxy
+from mcp_audit.relay.journal.recorder import Recorder
+from tests.support.upstream import call, http_request, result
+
+
+class ScriptedTransport(asyncio.Transport):
+    """Keeps each write, with what the journal held at that moment."""
+
+    def __init__(self, protocol, journal):
+        super().__init__({"peername": ("127.0.0.1", 1)})
+        self.protocol, self.journal, self.writes, self.closed = protocol, journal, [], False
+        protocol.connection_made(self)
+
+    def writelines(self, parts):
+        self.writes.append((b"".join(parts), b"".join(path.read_bytes() for path in self.journal.rglob("*.seg"))))
+
+    def get_write_buffer_size(self):
+        return 0
+
+    def is_closing(self):
+        return self.closed
+
+    def close(self):
+        if not self.closed:
+            self.closed = True
+            asyncio.get_running_loop().call_soon(self.protocol.connection_lost, None)
+
+    abort = close
+
+
+class Line:
+    """A proxy with one client, and one connection to its server."""
+
+    def __init__(self):
+        config = ProxyConfig(load(target="http://127.0.0.1:1/mcp"))
+        self.proxy = proxy = Proxy(config, Recorder(config.settings))
+        proxy.share_journal_writes(Outbox.of(asyncio.get_running_loop()))
+        journal, upstream = state.journal_folder(config.settings), config.routes[b"/mcp"].route.upstream
+        pool = upstream.transport._pools[upstream.destination]
+        self.server = ScriptedTransport(Http1Connection(pool, None), journal)
+        pool.put(self.server.protocol)
+        connection = listener.ClientConnection(proxy.handle, set(), set(), partial(inline.start, proxy))
+        self.client, self.task = ScriptedTransport(connection, journal), connection.task
+
+    def ask(self, tool):
+        self.client.protocol.data_received(http_request("/mcp", call(tool)))
+
+    def answer(self, text):
+        body = result(1, text)
+        self.server.protocol.data_received(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+
+
+async def settle():
+    for _ in range(10):
+        await asyncio.sleep(0)
+
+
+@pytest.fixture
+async def line(settings, monkeypatch):
+    """Its next call is relayed inline."""
+    monkeypatch.setattr("mcp_audit.relay.http.transport.IDLE_SECONDS", 600)
+    monkeypatch.setattr(listener, "_known", KnownLayouts())
+    line = Line()
+    for step in (line.ask, line.answer) * 2:
+        step("warm_up")
+        await settle()
+    line.client.writes, line.server.writes = [], []
+    yield line
+    line.client.close()
+    await line.task
+    line.proxy.recorder.close()
+
+
+async def test_a_repeated_call_needs_no_turn_of_the_task(line):
+    line.ask("search")
+    assert len(line.proxy.under_way) == 1
+    line.answer("found")
+    assert not line.proxy.under_way
+
+
+async def test_each_message_is_in_the_journal_before_it_is_sent(line):
+    line.ask("first")
+    await settle()
+    line.answer("first answer")
+    line.ask("second")  # Its event waits for the end of the turn, since bytes are waiting too.
+    await settle()
+    writes = [*line.server.writes, *line.client.writes]
+    assert [sent.partition(b"\r\n\r\n")[2] in journal for sent, journal in writes] == [True] * 3
+
+
+async def test_a_reply_that_comes_just_after_a_cancellation_is_not_forwarded(line):
+    line.ask("slow")
+    await settle()
+    line.task.cancel(STOPPING)
+    line.answer("late")
+    await settle()
+    assert [sent[:12] for sent, _ in line.client.writes] == [b"HTTP/1.1 503"]
+    assert (line.proxy.under_way, line.server.closed, line.client.closed) == ({}, True, True)
+
+
+async def test_a_request_that_comes_just_after_a_cancellation_does_not_stay_open(line):
+    line.task.cancel(STOPPING)
+    line.ask("late")
+    await settle()
+    assert (line.proxy.under_way, line.client.closed) == ({}, True)
+
+
+async def test_a_layout_is_freed_once_it_is_forgotten(line):
+    line.ask("search")
+    layout = weakref.ref(line.client.protocol._answering.head.fields.layout)
+    line.answer("found")
+    line.client.close()
+    await line.task
+    listener._known = KnownLayouts()
+    gc.collect()
+    assert layout() is None
