@@ -88,7 +88,7 @@ def _start(own_session: bool = True) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=own_session)
 
 
-_medium, _large, _brief = _Helper(), _Helper(), _Helper(idle_seconds=1)
+_medium, _large, _short_lived = _Helper(), _Helper(), _Helper(idle_seconds=1)
 _this_thread = threading.local()
 
 
@@ -114,9 +114,9 @@ async def run(size: int, function: Callable[..., T], *arguments: Any) -> T:
     return await _run_in(_medium if size <= _MEDIUM else _large, size, function, arguments)
 
 
-async def run_briefly(function: Callable[..., T], *arguments: Any) -> T:
+async def run_in_short_lived_helper(function: Callable[..., T], *arguments: Any) -> T:
     """Like `run`, in a helper that ends a second after its last job, and so gives back all that it imported."""
-    return await _run_in(_brief, 0, function, arguments)
+    return await _run_in(_short_lived, 0, function, arguments)
 
 
 async def _run_in(helper: _Helper, size: int, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:

@@ -11,8 +11,8 @@ from typing import Any, Final, TypeVar
 from msgspec import Struct
 
 T = TypeVar("T")
-Redacted = tuple[object, bytes]
-"""What a redactor made, after a token by which it tells whether that is still valid."""
+RedactedText = tuple[object, bytes]
+"""The version of the redactor's cache that made the text, and the text. It is valid only for that version."""
 Field = tuple[bytes, bytes]
 """A name in lower case, and a value."""
 
@@ -26,22 +26,23 @@ VARIES: Final = b"\0"
 """Stands in a layout for the value of a varying field. No real value holds a NUL."""
 
 _split = re.compile(rb"(\n(?i:%b): )([!-~][ -~]*+)(?<! )" % b"|".join(sorted(VARYING_NAMES))).split
+"""Cuts a head into fixed text, a varying field's name, its value, fixed text, and so on."""
 _LONGEST: Final = 2**14
-_ROOM: Final = 2**20
+_MOST_BYTES: Final = 2**20
 """For the heads in one cache, in bytes. With what is made of them, they take about five times that."""
 _OVERHEAD: Final = 512
 
 
 class Layout:
-    def __init__(self, fields: list[Field], start: Any = None) -> None:
+    def __init__(self, fields: list[Field], start_line: Any = None) -> None:
         self.fields = fields
         self.varying = [name for name, value in fields if value is VARIES]
         self.may_repeat = UNIQUE_NAMES.isdisjoint(self.varying)
-        self.start = start
-        """What its parser made of the first line."""
-        self.meaning: Any = None
-        """What the relay made of it."""
-        self.recorded: Redacted = None, b""
+        self.start_line = start_line
+        """For a request, its path, its query and whether it keeps the connection alive."""
+        self.derived: Any = None
+        """What the relay has worked out: a request's `Admission`, or a reply's `ReplyHead` and forwarded layout."""
+        self.recorded: RedactedText = None, b""
         """The template for the record."""
 
     @cached_property
@@ -58,9 +59,10 @@ class LaidOutFields(Struct, gc=False, eq=False):
 
     layout: Layout
     values: dict[bytes, bytes]
-    recorded: Redacted = (None, b"")
+    recorded: RedactedText = (None, b"")
     """The head as the record keeps it."""
     sent: bytes = b""
+    """The result of `lines`, once that is known."""
     _forwarded: "LaidOutFields | None" = None
 
     def __iter__(self) -> Iterator[Field]:
@@ -96,7 +98,7 @@ class KnownLayouts:
             self._heads.add((peer, head), fields, len(head))
         return fields
 
-    def learn(self, head: bytes, fields: list[Field], start: Any = None, peer: str = "") -> None:
+    def learn(self, head: bytes, fields: list[Field], start_line: Any = None, peer: str = "") -> None:
         """`fields` are what a parser has read in `head`. A head with two fields of one varying name is left out."""
         pieces = _split(head) if len(head) <= _LONGEST else []
         names = [piece[1:-2].lower() for piece in pieces[1::3]]
@@ -104,14 +106,16 @@ class KnownLayouts:
         if pieces and varying == list(zip(names, pieces[2::3], strict=True)) and len(set(names)) == len(names):
             del pieces[2::3]
             blanked = [(name, VARIES if name in VARYING_NAMES else value) for name, value in fields]
-            self._layouts.add((peer, *pieces), Layout(blanked, start), len(head))
+            self._layouts.add((peer, *pieces), Layout(blanked, start_line), len(head))
 
 
 class _BoundedCache(dict[tuple[str | bytes, ...], T]):
+    """It is emptied when it is full."""
+
     size = 0
 
     def add(self, key: tuple[str | bytes, ...], value: T, head_size: int) -> None:
-        if self.size > _ROOM:
+        if self.size > _MOST_BYTES:
             self.clear()
             self.size = 0
         self[key] = value
@@ -128,5 +132,5 @@ def lines(fields: AnyFields) -> bytes:
 
 
 def literal(text: bytes) -> bytes:
-    """For a template."""
+    """Escape text for use in a template."""
     return text.replace(b"%", b"%%")

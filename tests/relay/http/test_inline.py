@@ -75,7 +75,7 @@ async def settle():
 async def line(settings, monkeypatch):
     """Its next call is relayed inline."""
     monkeypatch.setattr("mcp_audit.relay.http.transport.IDLE_SECONDS", 600)
-    monkeypatch.setattr(listener, "_known", KnownLayouts())
+    monkeypatch.setattr(listener, "_layouts", KnownLayouts())
     line = Line()
     for step in (line.ask, line.answer) * 2:
         step("warm_up")
@@ -127,6 +127,6 @@ async def test_a_layout_is_freed_once_it_is_forgotten(line):
     line.answer("found")
     line.client.close()
     await line.task
-    listener._known = KnownLayouts()
+    listener._layouts = KnownLayouts()
     gc.collect()
     assert layout() is None

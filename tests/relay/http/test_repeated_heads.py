@@ -1,4 +1,4 @@
-"""From the third request with one layout on, the proxy relays within the sockets' callbacks. Nobody may notice."""
+"""From the third request with one layout on, the proxy relays within the sockets' callbacks, with the same outcome."""
 
 import gzip
 import json
@@ -53,7 +53,9 @@ def whole_reply(sock):
     received = read_until(sock, rb"\r\n\r\n")
     length = re.search(rb"content-length: (\d+)", received)
     while len(received.partition(b"\r\n\r\n")[2]) < int(length[1]) if length else not received.endswith(b"0\r\n\r\n"):
-        received += sock.recv(2**16)
+        more = sock.recv(2**16)
+        assert more, received
+        received += more
     return received
 
 
@@ -152,11 +154,11 @@ def test_a_reload_that_removes_the_caller_ends_its_call_and_refuses_the_next(hom
 
 def test_sigterm_lets_the_call_finish(home):
     with Scripted(lambda request: None) as server, Proxy(home, "--target", f"{server.url}/mcp") as proxy:
-        with warmed_up(proxy, server) as sock:
+        with warmed_up(proxy, server) as idle, warmed_up(proxy, server) as sock:
             sock.sendall(http_request("/mcp", call("slow")))
             eventually(lambda: server.requests)
             proxy.process.terminate()
-            time.sleep(0.3)
+            assert idle.recv(1) == b""  # The proxy has begun to stop.
             answer(server.requests[0])
             head, _, body = whole_reply(sock).partition(b"\r\n\r\n")
         assert (b"connection: close" in head, json.loads(body)["id"]) == (True, 1)

@@ -46,7 +46,7 @@ class _Candidate(Struct, eq=False):
     def report(self, sessions: list[str]) -> Imported:
         return Imported(self.capture.source, self.contents.server, self.outcome, sessions, self.capture.incomplete)
 
-    def is_beside(self, other: "_Candidate") -> bool:
+    def is_from_same_export(self, other: "_Candidate") -> bool:
         """Whether one recorder wrote both into one file, which makes them two sessions."""
         return (self.capture.source, self.capture.part) == (other.capture.source, other.capture.part)
 
@@ -97,7 +97,7 @@ def _skip_repeats(candidates: list[_Candidate]) -> None:
             each.outcome = "skipped"
             continue
         for other in others:
-            if not each.is_beside(other) and each.contents.shares_most_requests(other.contents):
+            if not each.is_from_same_export(other) and each.contents.shares_most_requests(other.contents):
                 raise _edited(each, f"a session in {other.capture.source}", "Import only one of them.")
         for key in requests:
             taken[key].append(each)

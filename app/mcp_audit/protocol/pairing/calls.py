@@ -47,7 +47,7 @@ class CallTracker:
         key = self.handle_key(session, message)
         if not (key and self._continue_call(key, frame)):
             frame.call_id, key = self.start(channel, session, frame, direction, method, message).id, None
-        self.await_response(channel, frame, message, key if method in _TASK_METHODS else None)
+        self.add_pending(channel, frame, message, key if method in _TASK_METHODS else None)
         if direction == "c2s":
             learn_from_request(session, message)
             if message.params.meta.protocol_version:
@@ -57,7 +57,7 @@ class CallTracker:
                 if self._batch_members:
                     self._batch_members.pop((channel.run_id, channel.number), None)
 
-    def await_response(self, channel: Channel, frame: FrameRow, message: Message, task: str | None = None) -> None:
+    def add_pending(self, channel: Channel, frame: FrameRow, message: Message, task: str | None = None) -> None:
         """`frame` is a request that has its call. `task` is the key of the task that it polls."""
         assert frame.call_id and frame.session_id and frame.direction and frame.rpc_id and frame.method is not None
         meta, key = message.params.meta, (channel.run_id, channel.number)

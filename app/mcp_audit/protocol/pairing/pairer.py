@@ -97,12 +97,12 @@ class Pairer:
                 is_plain = (type(event) is Replied or type(event) is Passed) and plain.reply(parsed, event)
             if not is_plain:
                 if plain.open:
-                    plain.hand_over()
+                    plain.move_to_state()
                 if settled_until is not None and event.at > settled_until and self._is_out_of_order(parsed):
                     break
                 self.feed(parsed)
             taken += 1
-        plain.hand_over()
+        plain.move_to_state()
         return taken
 
     def expire(self, now: int) -> None:

@@ -1,7 +1,7 @@
 """Pairs the commonest exchange with half the work: one tool call in a known session, answered in its own reply.
 
 Nothing else needs to know of such a call while it is open, so it is kept out of `State`. Before any other event is
-paired, `hand_over` puts it there. The rows are the same either way, which a property test checks.
+paired, `move_to_state` puts it there. The rows are the same either way, which a property test checks.
 """
 
 from typing import Final
@@ -26,7 +26,7 @@ _METHOD: Final = "tools/call"
 _NOTIFICATIONS: Final = ("notifications/progress", "notifications/message")
 
 
-class _Open(Struct, gc=False):
+class _OpenCall(Struct, gc=False):
     channel: Channel
     session: SessionRow
     call: CallRow
@@ -39,7 +39,7 @@ class PlainCalls:
 
     def __init__(self, batch: Batch, state: State, sessions: SessionTracker, calls: CallTracker) -> None:
         self._batch, self._state, self._sessions, self._calls = batch, state, sessions, calls
-        self.open: dict[ChannelKey, _Open] = {}
+        self.open: dict[ChannelKey, _OpenCall] = {}
 
     def request(self, parsed: ParsedEvent, event: Opened) -> bool:
         key, at = (parsed.run_id, event.channel), event.at
@@ -74,7 +74,7 @@ class PlainCalls:
         fill(frame, data, body, batch)
         batch.frames.append(frame)
         batch.parsed.append(ParsedFrame(frame, data, message, session, channel, False, False, body.secrets))
-        self.open[key] = _Open(channel, session, call, frame, message)
+        self.open[key] = _OpenCall(channel, session, call, frame, message)
         return True
 
     def reply(self, parsed: ParsedEvent, event: Replied | Passed) -> bool:
@@ -114,15 +114,15 @@ class PlainCalls:
             del self.open[key]
         return True
 
-    def hand_over(self) -> None:
+    def move_to_state(self) -> None:
         for key, plain in self.open.items():
             self._state.channels[key] = plain.channel
             if plain.call.status == "pending":
-                self._calls.await_response(plain.channel, plain.frame, plain.message)
+                self._calls.add_pending(plain.channel, plain.frame, plain.message)
         self.open.clear()
 
 
-def _is_plain(parsed: ParsedEvent, event: Replied | Passed, plain: _Open) -> bool:
+def _is_plain(parsed: ParsedEvent, event: Replied | Passed, plain: _OpenCall) -> bool:
     """Whether it holds only progress, logs and the final result, in that order, and does not end before the result."""
     if type(event) is Replied:
         is_in_turn = event.status == 200 and plain.channel.http_status is None and bool(event.head)

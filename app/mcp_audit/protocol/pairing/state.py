@@ -61,7 +61,7 @@ class Channel(OpenItem, tag="channel"):
     reindexed: bool = False
     """It carries events that were set aside in the middle of their exchange."""
     is_stored: bool = False
-    """Most exchanges end within their batch, and never are."""
+    """Whether it has a row in `open_items`. Most exchanges end within their transaction, and never get one."""
 
 
 class PendingRequest(OpenItem, tag="ask"):
@@ -107,7 +107,7 @@ class State:
         self.channels = {(item.run_id, item.number): item for item in items if isinstance(item, Channel)}
         self.holding = {key: channel for key, channel in self.channels.items() if channel.held}
         self.touched_channels: set[ChannelKey] = set()
-        """The stored ones that were changed or closed since."""
+        """Those that were changed or closed since `take_changes`. New ones need not be listed."""
         self.handles: dict[str, Handle] = {}
         self.requests: dict[int, PendingRequest] = {}
         for channel in self.channels.values():
@@ -215,6 +215,7 @@ class State:
         """What is to be stored, by key. None stands for an item that is gone."""
         self._index_new_requests()
         changes, self._changes = self._changes, {}
+        # New channels are always the last in the dict.
         for channel in takewhile(lambda channel: not channel.is_stored, reversed(self.channels.values())):
             channel.is_stored = True
             self.touched_channels.add((channel.run_id, channel.number))

@@ -59,7 +59,9 @@ async def build(database: Database) -> AsyncGenerator[tuple[int, int]]:
         block, texts = await database.read(_read_block, number)
         for blob_ids in _chunks(block.blob_sizes):
             compressed = await database.read(payloads.fetch, blob_ids) if blob_ids else {}
-            bits = await offload.run_briefly(bitmap.of_payloads, block.size, texts, list(compressed.values()))
+            bits = await offload.run_in_short_lived_helper(
+                bitmap.of_payloads, block.size, texts, list(compressed.values())
+            )
             if bits is None:
                 break  # The block stays without a bitmap, and a search that reads it reports the damage.
             block.bits |= int.from_bytes(bits, "little")

@@ -13,7 +13,7 @@ from mcp_audit.base import offload
 from mcp_audit.protocol import messages
 from mcp_audit.protocol.events import Body, Ending, Peer
 from mcp_audit.protocol.outline import LARGEST_READ_INLINE, outlines
-from mcp_audit.relay.http import cors, oauth
+from mcp_audit.relay.http import cors, oauth, request_body
 from mcp_audit.relay.http.bodies import of_refused_request, redact, redact_inline, redact_one
 from mcp_audit.relay.http.client import Client
 from mcp_audit.relay.http.config import ProxyConfig
@@ -112,13 +112,13 @@ class Exchange(Struct, eq=False):
         upstream = match.route.upstream
         if request.identity is None:
             await request.authenticate(match)
-        if not request.take_body():
-            await request.read_whole(self._client)
+        if not request_body.take_from_head(request):
+            await request_body.read_whole(request, self._client)
         if request.config.remembers_sessions and request.session and not sessions.is_owner(request, upstream):
             await sessions.check_owner(request, upstream)
-        if b"content-encoding" in request.named and request.body and not request.decode_inline():
+        if b"content-encoding" in request.named and request.body and not request_body.decode_inline(request):
             async with offload.one_at_a_time():  # A small request may decode to max_body.
-                await request.decode_in_steps()
+                await request_body.decode_in_steps(request)
                 channel, body = await self._record_request()
         else:
             channel, body = await self._record_request()
@@ -225,13 +225,13 @@ class Exchange(Struct, eq=False):
             if not (request.complete or b"expect" in request.named):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_REFUSED_READ_SECONDS):
-                        await request.read(self._client, _REFUSED_READ)
+                        await request_body.read_rest(request, self._client, _REFUSED_READ)
             if request.complete and len(request.body) <= _REFUSED_READ and b"content-encoding" not in request.named:
                 request.summary = request.body
                 body = next(iter(await redact(self._recorder.redactor, *request.payloads())), None)
         finally:
-            if not body and request.size():
-                body = of_refused_request(self._recorder.redactor, request.plain[:_REFUSED_READ], request.size())
+            if not body and (size := request_body.size(request)):
+                body = of_refused_request(self._recorder.redactor, request.plain[:_REFUSED_READ], size)
                 request.summary = body.outline
             with suppress(RecordingError):
                 self._open(request.peer(), body)

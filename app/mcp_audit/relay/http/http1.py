@@ -10,7 +10,7 @@ from mcp_audit.relay.http.headers import Fields, joined
 from mcp_audit.relay.http.server_connection import UNREAD_LIMIT, ServerConnection
 from mcp_audit.relay.http.transport import IdlePool, UpstreamRequest
 
-_known = KnownLayouts()
+_layouts = KnownLayouts()
 
 
 def request_head(request: UpstreamRequest) -> bytes:
@@ -18,14 +18,13 @@ def request_head(request: UpstreamRequest) -> bytes:
 
 
 class Http1Connection(ServerConnection):
-    __slots__ = ("_bodiless", "_parser", "_start", "on_body")
+    __slots__ = ("_bodiless", "_head_so_far", "_parser", "on_body")
 
     def __init__(self, idle: IdlePool[ServerConnection], read_timeout: float | None) -> None:
         super().__init__(idle, read_timeout)
         self.on_body = self.chunks.append
         self._bodiless = False
-        self._start = bytearray()
-        """What has arrived while the reply's head was awaited."""
+        self._head_so_far = bytearray()
         self._parser: Any = httptools.HttpResponseParser(self)
 
     def write(self, request: UpstreamRequest) -> None:
@@ -37,7 +36,7 @@ class Http1Connection(ServerConnection):
     def data_received(self, data: bytes) -> None:
         self.unread += len(data)
         if not self.status:
-            self._start += data
+            self._head_so_far += data
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
@@ -61,7 +60,7 @@ class Http1Connection(ServerConnection):
 
     def on_headers_complete(self) -> None:
         """The parser has checked the head, so each line ends in CRLF and each further line is one field."""
-        start, status = self._start, self._parser.get_status_code()
+        start, status = self._head_so_far, self._parser.get_status_code()
         end = start.find(b"\r\n\r\n", version := start.find(b"/"))  # Empty lines may come before `HTTP/`.
         if status < 200:
             del start[:end]
@@ -69,7 +68,7 @@ class Http1Connection(ServerConnection):
         head = bytes(start[version:end])
         start.clear()
         self.status, self.complete, self.reusable = status, self._bodiless, False
-        self.fields = _known.find(head) or _new_fields(head)
+        self.fields = _layouts.find(head) or _split_and_learn(head)
 
     def on_message_complete(self) -> None:
         if self.status:
@@ -78,8 +77,8 @@ class Http1Connection(ServerConnection):
             self.reusable = self._parser.should_keep_alive() and not (unsent or self._bodiless)
 
 
-def _new_fields(head: bytes) -> Fields:
+def _split_and_learn(head: bytes) -> Fields:
     parts = [line.partition(b":") for line in head.split(b"\r\n")[1:]]
     fields = [(name.lower(), value.lstrip(b" \t")) for name, _, value in parts]
-    _known.learn(head, fields)
+    _layouts.learn(head, fields)
     return fields

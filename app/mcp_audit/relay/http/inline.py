@@ -9,6 +9,7 @@ from msgspec import Struct
 from mcp_audit.protocol.layouts import LaidOutFields
 from mcp_audit.protocol.outline import LARGEST_READ_INLINE
 from mcp_audit.relay.http import reply_head
+from mcp_audit.relay.http.admission import Admission
 from mcp_audit.relay.http.bodies import redact_inline
 from mcp_audit.relay.http.client import RequestHead
 from mcp_audit.relay.http.direct import DirectTransport, await_reply
@@ -16,14 +17,13 @@ from mcp_audit.relay.http.exchange import Exchange
 from mcp_audit.relay.http.listener import ClientConnection
 from mcp_audit.relay.http.proxy import Proxy
 from mcp_audit.relay.http.readers import whole_body
-from mcp_audit.relay.http.request import Admission
 from mcp_audit.relay.http.server_connection import ServerConnection
 from mcp_audit.relay.http.transport import UpstreamRequest
 from mcp_audit.relay.journal.recorder import ChannelWriter, RecordingError
 
 
 class InlineCall(Struct, eq=False, gc=False):
-    """A request that is recorded and sent."""
+    """A request that has been recorded and sent, and awaits its reply."""
 
     _proxy: Proxy
     _exchange: Exchange
@@ -39,7 +39,7 @@ class InlineCall(Struct, eq=False, gc=False):
             is_answered = self._client.may_answer_inline() and self._answer()
         finally:
             if not is_answered:
-                self._client.hand_over()
+                self._client.continue_in_task()
 
     async def finish(self, cancellation: BaseException | None) -> None:
         """In the connection's task."""
@@ -78,9 +78,9 @@ def start(
     proxy: Proxy, head: RequestHead, fields: LaidOutFields, body: bytes, client: ClientConnection
 ) -> InlineCall | None:
     """Record a whole request and send it on. None if nothing was done, because it needs more than that."""
-    admission: Admission | None = fields.layout.meaning
+    admission: Admission | None = fields.layout.derived
     config, recorder, size = proxy.config, proxy.recorder, len(body)
-    if config.pipeline or not (admission and admission.holds_rpc and admission.holds_under(config)):
+    if config.pipeline or not (admission and admission.expects_rpc and admission.is_valid_under(config)):
         return None
     request, upstream = admission.request, admission.match.route.upstream
     if size > LARGEST_READ_INLINE or not 0 < size <= config.settings.max_body:
@@ -103,6 +103,7 @@ def start(
 
 
 def _record(proxy: Proxy, admission: Admission, fields: LaidOutFields, body: bytes) -> ChannelWriter | None:
+    """None if redacting would take long, or the journal refuses it. The ordinary exchange deals with both."""
     redactor = proxy.recorder.redactor
     if not (bodies := redact_inline(redactor, [(body, len(body), None, None)], "rpc")):
         return None

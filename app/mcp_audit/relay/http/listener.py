@@ -7,23 +7,17 @@ to a second task. This one keeps a task for each connection, and cancels it when
 import asyncio
 import logging
 import re
-import socket
-import struct
-import sys
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from http import HTTPStatus
 from typing import Any, Final, Protocol
 
 import httptools
-from msgspec import Struct
 from msgspec.structs import replace
 
 from mcp_audit.protocol.layouts import AnyFields, KnownLayouts, LaidOutFields, lines
 from mcp_audit.relay.http.client import Handler, RequestHead
-from mcp_audit.relay.http.connection import BufferedConnection
 from mcp_audit.relay.http.headers import Fields, joined, without
+from mcp_audit.relay.http.reply_writer import IncomingRequest, ReplyWriter
 
 log = logging.getLogger("mcp_audit")
 
@@ -33,20 +27,8 @@ IDLE_SECONDS: Final = 75
 
 _UNREAD_LIMIT: Final = 2**18
 _PIPELINE_LIMIT: Final = 16
-_PHRASES: Final = {status.value: status.phrase.encode() for status in HTTPStatus}
-_STATUS_LINES: Final = [b"HTTP/1.1 %d %b\r\n" % (code, _PHRASES.get(code, b"")) for code in range(1000)]
-_RESET_ON_CLOSE: Final = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
 _SHORT_LENGTH: Final = re.compile(rb"[1-9][0-9]{0,3}")
-_known = KnownLayouts()
-
-
-class _QueuedRequest(Struct, gc=False):
-    head: RequestHead
-    is_http11: bool
-    keep_alive: bool
-    body: bytes | bytearray = b""
-    complete: bool = False
-    wanted: bool = True
+_layouts = KnownLayouts()
 
 
 class StartedCall(Protocol):
@@ -54,17 +36,17 @@ class StartedCall(Protocol):
         """Go on in the connection's task, which `cancellation` may have woken."""
 
 
-Starter = Callable[[RequestHead, LaidOutFields, bytes, "ClientConnection"], StartedCall | None]
-"""May begin to relay a whole request at once. It then calls `answer_inline` or `hand_over` later."""
+InlineStarter = Callable[[RequestHead, LaidOutFields, bytes, "ClientConnection"], StartedCall | None]
+"""May begin to relay a whole request without the task. The call later uses `answer_inline` or `continue_in_task`."""
 
 
-class ClientConnection(BufferedConnection):
+class ClientConnection(ReplyWriter):
     """One client. A handler that returns in the middle of a reply has the connection reset."""
 
     __slots__ = (
-        *("_answering", "_handle", "_arriving", "_chunked", "_address", "_drained", "_ended", "_fields", "_head"),
-        *("_head_size", "_idle", "_parser", "_queue", "_scheme", "task", "_tasks", "_url", "_connections"),
-        *("_closing", "_in_request", "_raw_head", "_laid_out", "_peer", "_start", "_started", "_early_head"),
+        *("_handle", "_start_inline", "_inline_call", "task", "_tasks", "_connections", "_idle"),
+        *("_address", "_scheme", "_peer", "_queue", "_head_before_body"),
+        *("_parser", "_in_request", "_arriving", "_url", "_fields", "_head_size", "_raw_head", "_laid_out"),
     )
 
     def __init__(
@@ -72,23 +54,26 @@ class ClientConnection(BufferedConnection):
         handle: Handler,
         connections: "set[ClientConnection]",
         tasks: set[asyncio.Task[None]],
-        start: Starter | None = None,
+        start_inline: InlineStarter | None = None,
     ) -> None:
         """It is among `connections` while it is open, and its task among `tasks` while that runs."""
         super().__init__()
-        self._handle, self._start = handle, start
-        self._started: StartedCall | None = None
+        self._handle, self._start_inline = handle, start_inline
+        self._inline_call: StartedCall | None = None
         self._connections, self._tasks = connections, tasks
+        self._queue: deque[IncomingRequest] = deque()
+        self._head_before_body = b""
+        """A head with a known layout that came alone. It is read together with the next bytes."""
         self._parser: Any = httptools.HttpRequestParser(self)
-        self._queue: deque[_QueuedRequest] = deque()
-        self._arriving: _QueuedRequest | None = None
-        self._answering: _QueuedRequest | None = None
-        self._drained: asyncio.Future[None] | None = None
+        self._in_request = False
+        self._arriving: IncomingRequest | None = None
+        self._url = b""
         self._fields: Fields = []
+        self._raw_head = b""
+        """The head that the parser is reading, if it came in one piece, so that its layout can be learned."""
         self._laid_out: LaidOutFields | None = None
-        self._url = self._head = self._raw_head = self._early_head = b""
+        """The fields of that head, if its layout is known already."""
         self._head_size = self._idle = 0
-        self._chunked = self._ended = self._closing = self._in_request = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -107,9 +92,10 @@ class ClientConnection(BufferedConnection):
         self.task.cancel()
 
     def data_received(self, data: bytes) -> None:
-        if self._early_head:
-            data, self._early_head = self._early_head + data, b""
-        if not (self._in_request or self._queue) and data.startswith(b"POST ") and self._take_known(data):
+        if self._head_before_body:
+            data, self._head_before_body = self._head_before_body + data, b""
+        is_between_requests = not (self._in_request or self._queue)
+        if is_between_requests and data.startswith(b"POST ") and self._read_without_parser(data):
             return
         self._head_size += len(data)  # Whatever is not body: a head, trailers or chunk extensions.
         try:
@@ -121,24 +107,24 @@ class ClientConnection(BufferedConnection):
         if self._head_size > HEAD_LIMIT:
             self._reject(431)
 
-    def _take_known(self, data: bytes) -> bool:
-        """Whether `data` needs no parser, being a whole request with a known layout, or the head of a short one."""
-        head, is_whole, body = data.partition(b"\r\n\r\n")
-        fields = _known.find(head, self._peer) if is_whole else None
+    def _read_without_parser(self, data: bytes) -> bool:
+        """Take a whole request with a known layout, or the head of a short one. False if `data` is neither."""
+        head, empty_line, body = data.partition(b"\r\n\r\n")
+        fields = _layouts.find(head, self._peer) if empty_line else None
         if not (fields and (length := fields.values.get(b"content-length", b"")) == b"%d" % len(body)):
-            if fields and not body and fields.layout.meaning and _SHORT_LENGTH.fullmatch(length):
-                self._early_head = data  # Python's clients write the head and the body apart.
+            if fields and not body and fields.layout.derived and _SHORT_LENGTH.fullmatch(length):
+                self._head_before_body = data  # Python's clients write the head and the body apart.
                 return True
-            self._raw_head, self._laid_out = is_whole and head, fields
+            self._raw_head, self._laid_out = head if empty_line else b"", fields
             return False
-        path, query, keep_alive = fields.layout.start
+        path, query, keep_alive = fields.layout.start_line
         request = RequestHead("POST", path, query, fields, self._scheme, self._address, body)
-        queued, self._idle = _QueuedRequest(request, True, keep_alive, body, True), 0
-        task_is_idle = self._waiter and not self._answering
-        if task_is_idle and self._start and (started := self._start(request, fields, body, self)):
-            self._answering, self._started = queued, started
+        incoming, self._idle = IncomingRequest(request, True, keep_alive, body, True), 0
+        is_task_idle = self._waiter and not self._answering
+        if is_task_idle and self._start_inline and (call := self._start_inline(request, fields, body, self)):
+            self._answering, self._inline_call = incoming, call
         else:
-            self._queue.append(queued)
+            self._queue.append(incoming)
             self._wake()
         return True
 
@@ -149,20 +135,12 @@ class ClientConnection(BufferedConnection):
     def answer_inline(self, status: int, fields: AnyFields, body: bytes) -> None:
         self.start(status, fields)
         self._send(body, True)
-        request, self._answering, self._started = self._answering, None, None
+        request, self._answering, self._inline_call = self._answering, None, None
         if request and not request.keep_alive:
             self._close()
 
-    def hand_over(self) -> None:
+    def continue_in_task(self) -> None:
         self._wake()
-
-    def pause_writing(self) -> None:
-        self._drained = self._loop.create_future()
-
-    def resume_writing(self) -> None:
-        drained, self._drained = self._drained, None
-        if drained and not drained.done():
-            drained.set_result(None)
 
     def shutdown(self) -> None:
         """Close now if idle, or else after the reply."""
@@ -205,9 +183,9 @@ class ClientConnection(BufferedConnection):
             path = httptools.parse_url(path).path or b"/"
         head = RequestHead(parser.get_method().decode(), path, query, fields, self._scheme, self._address)
         is_http11 = parser.get_http_version() == "1.1"
-        self._arriving = request = _QueuedRequest(head, is_http11, is_http11 and parser.should_keep_alive())
+        self._arriving = request = IncomingRequest(head, is_http11, is_http11 and parser.should_keep_alive())
         if raw_head and is_http11 and fields is self._fields and not joined(fields, b"expect"):
-            _known.learn(raw_head, self._fields, (path, query, request.keep_alive), self._peer)
+            _layouts.learn(raw_head, self._fields, (path, query, request.keep_alive), self._peer)
         self._url, self._fields, self._head_size, self._idle = b"", [], 0, 0
         self._queue.append(request)
         if len(self._queue) > _PIPELINE_LIMIT:
@@ -240,15 +218,15 @@ class ClientConnection(BufferedConnection):
             while True:
                 cancellation = None
                 try:
-                    while not (queue or self._started):
+                    while not (queue or self._inline_call):
                         await self._more()
                 except asyncio.CancelledError as error:
-                    if not self._started:
+                    if not self._inline_call:
                         raise
                     cancellation = error
                 self._answering = request = self._answering or queue.popleft()
-                started, self._started, self._ended = self._started, None, False
-                await (started.finish(cancellation) if started else self._handle(request.head, self))
+                call, self._inline_call, self._ended = self._inline_call, None, False
+                await (call.finish(cancellation) if call else self._handle(request.head, self))
                 if not self._ended:
                     return self._reset()
                 self._answering, request.wanted = None, False
@@ -277,39 +255,6 @@ class ClientConnection(BufferedConnection):
             self._transport.resume_reading()
         return body if type(body) is bytes else bytes(body), request.complete
 
-    def start(self, status: int, fields: AnyFields) -> None:
-        request = self._answering
-        assert request
-        head = _STATUS_LINES[status] + lines(fields)
-        if self._closing or not (request.keep_alive and request.complete):
-            request.keep_alive = False
-            head += b"connection: close\r\n"
-        self._chunked = (
-            head.rfind(b"\ncontent-length:") < 0
-            and status not in (204, 304)
-            and request.head.method != "HEAD"
-            and request.is_http11
-        )
-        self._head = head + (b"transfer-encoding: chunked\r\n\r\n" if self._chunked else b"\r\n")
-
-    async def write(self, chunk: bytes, last: bool) -> None:
-        self._send(chunk, last)
-        if self._drained:
-            await self._drained
-
-    def _send(self, chunk: bytes, last: bool) -> None:
-        head, self._head, self._ended = self._head, b"", last
-        if not self._chunked:
-            self._write(head, chunk)
-        elif chunk:
-            self._write(b"%b%x\r\n" % (head, len(chunk)), chunk, b"\r\n0\r\n\r\n" if last else b"\r\n")
-        else:
-            self._write(head + b"0\r\n\r\n" if last else head)
-
-    def _close(self) -> None:
-        self._flush()
-        self._transport.close()
-
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client offers HTTP/2 with every POST, and the parser stops at the offer. Read it again without."""
         method = self._parser.get_method()
@@ -318,19 +263,3 @@ class ClientConnection(BufferedConnection):
         head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self._url, lines(without(self._fields, b"upgrade")))
         self._parser, self._url, self._fields, self._head_size = httptools.HttpRequestParser(self), b"", [], 0
         return self.data_received(head + rest)
-
-    def _reject(self, status: int) -> None:
-        if not (self._answering or self._transport.is_closing()):
-            self._write(_STATUS_LINES[status] + b"content-length: 0\r\nconnection: close\r\n\r\n")
-        self._close()
-
-    def _reset(self) -> None:
-        """A reply without a length ends where its connection does, so only a reset shows that it was cut."""
-        if self._answering and not self._answering.is_http11 and not self._transport.is_closing():
-            with suppress(OSError):
-                self._transport.get_extra_info("socket").setsockopt(
-                    socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE
-                )
-            self._flush()
-            self._transport.abort()
-        self._close()

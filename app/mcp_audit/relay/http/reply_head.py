@@ -21,10 +21,10 @@ def read(fields: AnyFields) -> tuple[ReplyHead, AnyFields]:
     if not isinstance(fields, LaidOutFields):
         return _read(fields)
     layout = fields.layout
-    if layout.meaning is None:
+    if layout.derived is None:
         head, forwarded = _read(layout.fields)
-        layout.meaning = head, Layout(forwarded)
-    head, forwarded_layout = layout.meaning
+        layout.derived = head, Layout(forwarded)
+    head, forwarded_layout = layout.derived
     return head, fields.forwarded(forwarded_layout)
 
 

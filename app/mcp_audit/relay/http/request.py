@@ -1,28 +1,24 @@
 """A client's request: where it is going, who sent it, and whether it may pass."""
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
-from time import monotonic
 from typing import Final
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mcp_audit.base import offload
 from mcp_audit.protocol.events import Peer
 from mcp_audit.protocol.layouts import VARIES, VARYING_NAMES, AnyFields, LaidOutFields, Layout
-from mcp_audit.protocol.outline import LARGEST_READ_INLINE
 from mcp_audit.protocol.payloads import Payload
 from mcp_audit.relay.http import legacy
+from mcp_audit.relay.http.admission import Admission
 from mcp_audit.relay.http.bodies import Expected
 from mcp_audit.relay.http.callers import KEY_FIELD, Identity, UnknownCallerError
 from mcp_audit.relay.http.claims import Claim, Claims
-from mcp_audit.relay.http.client import Client, RequestHead
+from mcp_audit.relay.http.client import RequestHead
 from mcp_audit.relay.http.config import ProxyConfig
-from mcp_audit.relay.http.encoding import Decoder, UndecodableError
 from mcp_audit.relay.http.errors import ProxyError
-from mcp_audit.relay.http.headers import ORDINARY_CONNECTION, Fields, connection_options, joined, without
+from mcp_audit.relay.http.headers import ORDINARY_CONNECTION, Fields, connection_options, without
 from mcp_audit.relay.http.routes import METADATA, Area, RouteMatch, with_query
 from mcp_audit.relay.http.transport import UpstreamRequest
 from mcp_audit.relay.redaction.redactor import session_fingerprint
@@ -32,35 +28,7 @@ _PUBLIC: Final = (Area.DOCUMENT, Area.METADATA)
 _RPC_AREAS: Final = (Area.MCP, Area.MESSAGES)
 _MCP: Final = Area.MCP
 _TOKEN_PATH: Final = re.compile(rb"(?i)/(?:(?:access_)?token|register|revoke|introspect)/?$")
-_QUICK_TO_DECODE: Final = 2**13
-_LARGEST_STATED: Final = 2**32
 _FORM: Final = re.compile(rb"[\w.-]+=")
-_JSON_START: Final = re.compile(rb"(?:\xef\xbb\xbf)?[\s\[]*+\{\s*+\"")
-
-
-class Admission(Struct, frozen=True, gc=False):
-    """What follows from the layout of a request that was admitted. It holds for further requests with that layout."""
-
-    request: "ClientRequest"
-    """Without a body, and with the layout's fields."""
-    match: RouteMatch
-    peer: Peer
-    start_line: bytes
-    target: bytes
-    upstream_layout: Layout
-    holds_rpc: bool
-    """Its type and path leave no doubt that its body is to be read as JSON-RPC."""
-
-    def holds_under(self, config: ProxyConfig) -> bool:
-        request = self.request
-        if request.config is config and request.identity and request.identity.token:  # It may have expired.
-            return config.callers.identify(request.named, request.address, request.trusted) == request.identity
-        return request.config is config
-
-    def request_for(self, head: RequestHead) -> "ClientRequest":
-        """A request that was read whole and recorded under this admission."""
-        body = head.body or b""
-        return replace(self.request, head=head, fields=head.fields, body=body, summary=body, complete=True, is_rpc=True)
 
 
 class ClientRequest(Struct, eq=False, gc=False):
@@ -94,8 +62,8 @@ class ClientRequest(Struct, eq=False, gc=False):
     @staticmethod
     def of(config: ProxyConfig, head: RequestHead) -> "ClientRequest":
         path, fields, address = head.path, head.fields, head.address
-        admission: Admission | None = fields.layout.meaning if isinstance(fields, LaidOutFields) else None
-        if admission and admission.holds_under(config):
+        admission: Admission | None = fields.layout.derived if isinstance(fields, LaidOutFields) else None
+        if admission and admission.is_valid_under(config):
             return replace(admission.request, head=head, fields=fields, _admission=admission)
         named, trusted = dict(fields), config.guard.trusts(address)
         if trusted:
@@ -120,7 +88,7 @@ class ClientRequest(Struct, eq=False, gc=False):
         if match.area is not _MCP or self.query or match.path != match.route.upstream.path:
             self.match = match = self._beside_target(match, claims)
         elif self.identity and isinstance(self.fields, LaidOutFields):
-            self._remember(self.fields.layout, match)
+            self._keep_admission(self.fields.layout, match)
         return match
 
     async def authenticate(self, match: RouteMatch) -> None:
@@ -150,65 +118,9 @@ class ClientRequest(Struct, eq=False, gc=False):
                 challenge += b', scope="%b"' % " ".join(tokens.settings.scopes).encode()
         return challenge
 
-    async def read(self, client: Client, limit: int) -> None:
-        """Read the whole body, or stop once past `limit`."""
-        body = bytearray(self.body)
-        try:
-            while not self.complete and len(body) <= limit:
-                chunk, self.complete = await client.read()
-                body += chunk
-        finally:
-            self.body = self.plain = bytes(body)
-
-    def take_body(self) -> bool:
-        """Whether the body came with the head, and is within the limit. If not, await `read_whole`."""
-        body = self.head.body
-        if body is None or self.anonymous or len(body) > self.config.settings.max_body:
-            return False
-        self.body = self.plain = body
-        self.complete = True
-        return True
-
-    async def read_whole(self, client: Client) -> None:
-        """Read a body within the limit."""
-        limit = 0 if self.anonymous else self.config.settings.max_body
-        if self._stated_length() > limit:
-            raise _too_large(limit)
-        self.body, self.complete = await client.read()
-        self.plain = self.body
-        if not self.complete:
-            await self.read(client, limit)
-        if len(self.body) > limit:
-            raise _too_large(limit)
-
-    def decode_inline(self) -> bool:
-        """Undo the content encoding. False if the result is large: await `decode_in_steps` then."""
-        try:
-            limit = min(LARGEST_READ_INLINE, self.config.settings.max_body)
-            return len(self.body) <= _QUICK_TO_DECODE and self._keep_decoded(list(self._decoded(limit)))
-        except OverflowError:
-            return False
-
-    async def decode_in_steps(self) -> None:
-        pieces, pause_at = [], 0.0
-        try:
-            for piece in self._decoded(self.config.settings.max_body):
-                pieces.append(piece)
-                if monotonic() > pause_at:
-                    await offload.take_turn()
-                    pause_at = monotonic() + offload.TURN_SECONDS
-        except OverflowError:
-            raise _too_large(self.config.settings.max_body) from None
-        self._keep_decoded(pieces)
-
-    def size(self) -> int:
-        """As the client states it, if that is possible at all."""
-        stated = self._stated_length()
-        return stated if len(self.body) < stated <= _LARGEST_STATED else len(self.body)
-
     def payloads(self) -> tuple[list[Payload], Expected]:
         """The body for the record, if there is one."""
-        if self._admission and self._admission.holds_rpc and self.body:
+        if self._admission and self._admission.expects_rpc and self.body:
             self.is_rpc = True
             return [(self.body, len(self.body), None, None)], "rpc"
         is_form, may_be_utf7 = _read_content_type(self.named.get(b"content-type", b""))
@@ -262,20 +174,20 @@ class ClientRequest(Struct, eq=False, gc=False):
     def resource(self, match: RouteMatch) -> bytes:
         return self.origin() + self.config.guard.public_path + match.resource
 
-    def _remember(self, layout: Layout, match: RouteMatch) -> None:
+    def _keep_admission(self, layout: Layout, match: RouteMatch) -> None:
+        """Unless the body is chunked, or the caller is named in a field whose value the layout leaves open."""
         if b"content-length" not in layout.varying or self.config.callers.field in VARYING_NAMES:
             return
-        # It must not refer to the layout, since the garbage collector does not look for cycles in these structs.
         request = replace(self, head=replace(self.head, fields=layout.fields, body=None), fields=layout.fields)
-        is_doubtful = any(_read_content_type(self.named.get(b"content-type", b""))) or _is_token_path(self.path)
-        layout.meaning = Admission(
+        may_be_other = any(_read_content_type(self.named.get(b"content-type", b""))) or _is_token_path(self.path)
+        layout.derived = Admission(
             request,
             match,
             self.peer(),
             self.start_line(),
             self._target(match, match.path),
             Layout(request._upstream_fields(match, VARIES)),
-            holds_rpc=not (is_doubtful or b"content-encoding" in self.named),
+            expects_rpc=not (may_be_other or b"content-encoding" in self.named),
         )
 
     def _target(self, match: RouteMatch, path: bytes) -> bytes:
@@ -283,10 +195,6 @@ class ClientRequest(Struct, eq=False, gc=False):
         if upstream.query and match.area not in _PUBLIC and not self.anonymous:
             query = b"&".join(filter(None, (upstream.query, query)))
         return with_query(path, query)
-
-    def _stated_length(self) -> int:
-        named = self.fields.values if self._admission and isinstance(self.fields, LaidOutFields) else dict(self.fields)
-        return int(named.get(b"content-length", 0))
 
     def _upstream_fields(self, match: RouteMatch, length: bytes, decoded_reply: bool = False) -> Fields:
         upstream, named = match.route.upstream, self.named
@@ -301,18 +209,6 @@ class ClientRequest(Struct, eq=False, gc=False):
         if self.anonymous:  # Some servers speak MCP at every path.
             return [upstream.host, *without(fields, b"mcp-session-id", b"last-event-id")]
         return upstream.fields + fields
-
-    def _decoded(self, limit: int) -> Iterator[bytes]:
-        try:
-            yield from Decoder(joined(self.fields, b"content-encoding"), limit).feed(self.body)
-        except UndecodableError as error:
-            self.unreadable = str(error)
-
-    def _keep_decoded(self, pieces: list[bytes]) -> bool:
-        if self.unreadable:  # Many servers ignore the header, and would run what is in fact plain JSON.
-            pieces = [self.body] if _JSON_START.match(self.body, 0, 2**16) else []
-        self.plain = b"".join(pieces)
-        return True
 
     def _beside_target(self, match: RouteMatch, claims: Claims) -> RouteMatch:
         route, upstream = match.route, match.route.upstream
@@ -360,11 +256,6 @@ def _read_content_type(value: bytes) -> tuple[bool, bool]:
 def _is_token_path(path: bytes) -> bool:
     """Of an exchange with an OAuth endpoint, only JSON-RPC is kept."""
     return _TOKEN_PATH.search(path) is not None
-
-
-def _too_large(limit: int) -> ProxyError:
-    reason = f"The request is larger than mcp-audit's limit of {limit:,} bytes. Send less, or raise max_body."
-    return ProxyError(413, reason)
 
 
 def announcement(path: bytes, lasting: bool = False) -> str:

@@ -34,7 +34,7 @@ _RESULTS = tuple(
     for name in ("content", "structuredContent", "contents", "messages")
 )
 _REPEAT_THE_BODY = (b"mcp-param-", b"mcp-name")
-_NAMES_NO_SECRET = UNIQUE_NAMES | {b"content-length", b"date"}
+_NOT_SECRET_BY_NAME = UNIQUE_NAMES | {b"content-length", b"date"}
 _NO_SECRET = re.compile(rb"\{\}|\[\]|(?:\[redacted:[0-9a-f]{12}\][ ,;:|=]*)+")
 _MARKER = re.compile(rb"\[redacted:([0-9a-f]{12})\]")
 _MAY_DIFFER = re.compile(rb"[\s\x1b]")
@@ -65,12 +65,12 @@ class _HeaderCache(dict[Header, bytes]):
         self._redact = redact
         self.kinds: dict[bytes, tuple[str, str]] = {}
         """For the fingerprints in the lines."""
-        self.token = object()
+        self.version = object()
         """Changes when the lines are forgotten."""
 
     def clear(self) -> None:
         super().clear()
-        self.token = object()
+        self.version = object()
 
     def __missing__(self, header: Header) -> bytes:
         if len(self) >= 4096 or len(self.kinds) >= 4096:
@@ -175,16 +175,16 @@ class Redactor:
                 for name, value in headers
             ]
         elif isinstance(headers, LaidOutFields):
-            if headers.recorded[0] is not (token := self._lines.token):
+            if headers.recorded[0] is not (version := self._lines.version):
                 lines = map(self._line, headers.values.items())
-                headers.recorded = token, self._template(start, headers.layout, token) % tuple(lines)
+                headers.recorded = version, self._template(start, headers.layout, version) % tuple(lines)
             return headers.recorded[1]
         return b"\n".join([self._lines[b"", start], *map(self._line, headers)])
 
-    def _template(self, start: bytes, layout: Layout, token: object) -> bytes:
-        if layout.recorded[0] is not token:
+    def _template(self, start: bytes, layout: Layout, version: object) -> bytes:
+        if layout.recorded[0] is not version:
             lines = (b"%b" if field[1] is VARIES else literal(self._line(field)) for field in layout.fields)
-            layout.recorded = token, b"\n".join([literal(self._lines[b"", start]), *lines])
+            layout.recorded = version, b"\n".join([literal(self._lines[b"", start]), *lines])
         return layout.recorded[1]
 
     def kinds(self, head: bytes) -> Kinds:
@@ -194,7 +194,7 @@ class Redactor:
         return tuple(filter(None, map(known.get, dict.fromkeys(_MARKER.findall(head, start)))))
 
     def _redact_header(self, name: bytes, value: bytes) -> bytes:
-        if name in _NAMES_NO_SECRET and not (self.may_change(value) or self._has_own_names):
+        if name in _NOT_SECRET_BY_NAME and not (self.may_change(value) or self._has_own_names):
             return b"%b: %b" % (name, value)
         name = name.lower()
         if self._detector and not _MARKER.fullmatch(value):
