@@ -143,7 +143,7 @@ def usual_events(stream: bytes) -> list[Payload] | None:
     events = _USUAL_EVENT.findall(stream)
     if not (events and events[-1][1]):
         return None
-    return [(data, len(data), event_id.decode() or None, None) for event_id, data in events]
+    return [(data, len(data), event_id.decode() if event_id else None, None) for event_id, data in events]
 
 
 def _payload(event: Event) -> Payload:

@@ -38,6 +38,8 @@ def test_nothing_that_has_a_hint_is_ruled_out(detector):
     hinted = [text for text in texts if detector.suspects(text)]
     assert len(hinted) > 10_000
     assert [text for text in hinted if not detector.prefilter.may_match(text)] == []
+    for event in (b"data: %b\n\n", b"data: {}\r\n\r\ndata: %b\r\n\r\n"):  # The proxy scans a short stream as a whole.
+        assert [text for text in hinted if not detector.prefilter.may_match(event % text)] == []
 
 
 @settings(max_examples=8, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

@@ -20,14 +20,16 @@ _QUICK_TO_PREFILTER: Final = 2**21
 _MEMBERS_READ: Final = 100
 
 
-def redact_inline(redactor: Redactor, payloads: list[Payload], expected: Expected) -> list[Body] | None:
-    """None if that would take long: await `redact` then."""
-    bodies, total = [], 0
+def redact_inline(
+    redactor: Redactor, payloads: list[Payload], expected: Expected, events: bytes = b""
+) -> list[Body] | None:
+    """None if that would take long: await `redact` then. `events` are a short stream that holds all the payloads."""
+    bodies, total, are_clean = [], 0, events and not redactor.may_change(events)
     for payload in payloads:
         data, size, event_id, kind = payload
         total += len(data)
         is_scanned = expected == "rpc" and data and total <= _QUICK_TO_PREFILTER
-        if is_scanned and (not redactor.may_change(data) or _is_clean(redactor, data, total)):
+        if is_scanned and (are_clean or not redactor.may_change(data) or _is_clean(redactor, data, total)):
             bodies.append(Body(data, size, False, False, b"", event_id and redactor.event_id(event_id), kind))
         elif total <= QUICK_TO_REDACT:
             bodies.append(make_body(redactor, *(payload if expected == "rpc" else classified(payload, expected))))

@@ -62,7 +62,7 @@ class InlineCall(Struct, eq=False, gc=False):
         if head.encodings or head.has_urls or (head.issued and head.issued != self._admission.request.session):
             return False
         payloads = whole_body(body := b"".join(server.chunks), head.is_stream)
-        if not (payloads and (bodies := redact_inline(redactor, payloads, "rpc"))):
+        if not (payloads and (bodies := redact_inline(redactor, payloads, "rpc", body if head.is_stream else b""))):
             return False
         try:
             self._channel.reply(200, redactor.head(b"200", server.fields), bodies, head.issued, True)
