@@ -106,6 +106,13 @@ def test_a_known_head_with_a_bad_length_is_refused(proxy, server, length):
     assert server.requests == []
 
 
+def test_a_length_with_leading_zeros_is_forwarded_without_them(proxy, server):
+    with warmed_up(proxy, server) as sock:
+        sock.sendall(http_request("/mcp", b"{}").replace(b"Length: 2", b"Length: 002"))
+        assert whole_reply(sock).startswith(b"HTTP/1.1 200")
+    assert server.requests[0].headers["content-length"] == "2"
+
+
 def test_a_client_that_leaves_ends_its_call_at_the_server(proxy, server, tool):
     left = threading.Event()
     server.script = lambda request: (request.wait_for_close(), left.set())

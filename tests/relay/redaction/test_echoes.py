@@ -74,3 +74,19 @@ def test_the_proxy_hides_a_callers_own_token_and_the_secret_of_a_large_request(h
     exported = MARKER.sub("#", cli.run("export", "kind:*").stdout)
     assert exported.count("rejected # and #") >= 2
     assert token not in exported and SECRET not in exported
+
+
+def test_the_proxy_hides_a_session_id_that_the_server_repeats(home):
+    issued, unknown = (f"{number}b0d7c52-91cd-4be1-a3c7-5d20c4f8b61d" for number in (1, 2))
+
+    def script(received):
+        session = received.headers.get("mcp-session-id", issued)
+        received.reply(json.dumps(saying(f"Session {session}.")).encode(), 200, f"Mcp-Session-Id: {session}")
+
+    with Scripted(script) as server, Proxy(home, "--target", server.url) as proxy:
+        assert issued in proxy.client.post("/", json=request("initialize")).text
+        for session in [issued] * 4 + [unknown]:
+            assert session in proxy.client.post("/", json=call("any"), headers={"mcp-session-id": session}).text
+        proxy.calls(count=6)
+    assert MARKER.sub("#", cli.run("export", "kind:*").stdout).count("Session #.") == 6
+    assert not (proxy.holds(issued) or proxy.holds(unknown))

@@ -115,7 +115,8 @@ class ClientConnection(ReplyWriter):
             if fields and not body and fields.layout.derived and _SHORT_LENGTH.fullmatch(length):
                 self._head_before_body = data  # Python's clients write the head and the body apart.
                 return True
-            self._raw_head, self._laid_out = head if empty_line else b"", fields
+            if not (fields and length.startswith(b"0")):  # A length of `007` must be forwarded as `7`.
+                self._raw_head, self._laid_out = head if empty_line else b"", fields
             return False
         path, query, keep_alive = fields.layout.start_line
         request = RequestHead("POST", path, query, fields, self._scheme, self._address, body)

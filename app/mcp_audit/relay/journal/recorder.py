@@ -63,6 +63,7 @@ class Recorder:
         self._forwards = settings.on_record_failure == "forward"
         self._channels = itertools.count(1)
         self._echoes_of = lru_cache(4096)(lambda _server, _caller: Echoes())
+        self._echoes_in_session = lru_cache(4096)(lambda _session: Echoes())
         self._failing = False
         self._unsent: Sized = ()
         self._deferred: list[bytes] = []
@@ -98,7 +99,15 @@ class Recorder:
         echoes = self._echoes_of(peer.server, peer.caller)
         if opened.secrets or (body and body.secrets):
             echoes.follow(opened, self.redactor.recent)
-        return ChannelWriter(self, opened.channel, None if self.append(opened, 1) else opened, echoes)
+        id_echoes = self.echoes_of_id(session, head) if session else None
+        return ChannelWriter(self, opened.channel, None if self.append(opened, 1) else opened, echoes, id_echoes)
+
+    def echoes_of_id(self, session: str, head: bytes) -> Echoes:
+        """A session id is kept apart from its client's other secrets, which many sessions would push out."""
+        echoes = self._echoes_in_session(session)
+        if not echoes:
+            echoes.learn(self.redactor.session_id(head), self.redactor.recent)
+        return echoes
 
     def note(
         self, topic: str, data: Any, *, peer: Peer | None = None, session: str | None = None, end: bool = False
@@ -182,6 +191,7 @@ class ChannelWriter(msgspec.Struct, gc=False, eq=False):
     number: int
     _unwritten: Opened | None
     _echoes: Echoes
+    _id_echoes: Echoes | None
 
     def reply(
         self,
@@ -193,6 +203,8 @@ class ChannelWriter(msgspec.Struct, gc=False, eq=False):
         verdict: Verdict | None = None,
     ) -> None:
         """The head of an HTTP reply, with the bodies that are complete so far."""
+        if session and not self._id_echoes:
+            self._id_echoes = self._recorder.echoes_of_id(session, head)
         secrets = self._recorder.redactor.kinds(head)
         at = time_ns() // 1000
         self._append(Replied(at, self.number, status, head, bodies, session, end, verdict, secrets), bodies)
@@ -239,4 +251,6 @@ class ChannelWriter(msgspec.Struct, gc=False, eq=False):
             self._unwritten = None
         if self._echoes or type(event) is Passed:
             event = self._echoes.follow(event, self._recorder.redactor.recent)
+        if self._id_echoes:
+            event = self._id_echoes.follow(event, {})
         self._recorder.append(event, len(bodies))

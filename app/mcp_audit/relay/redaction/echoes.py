@@ -52,10 +52,10 @@ class Echoes(dict[str, Secret]):
     def follow(self, event: Event, known: Mapping[str, Secret]) -> Event:
         """Learn from what the client sent, or give what the server sent without the echoes."""
         if type(event) is Opened:
-            self._learn(event.body.secrets + event.secrets if event.body else event.secrets, known)
+            self.learn(event.body.secrets + event.secrets if event.body else event.secrets, known)
         elif type(event) is Passed and event.direction == "c2s":
             for body in event.bodies:
-                self._learn(body.secrets, known)
+                self.learn(body.secrets, known)
         elif not self:
             pass
         elif type(event) is Replied:
@@ -71,7 +71,7 @@ class Echoes(dict[str, Secret]):
             return replace(event, body=self._in_body(event.body))
         return event
 
-    def _learn(self, kinds: Kinds, known: Mapping[str, Secret]) -> None:
+    def learn(self, kinds: Kinds, known: Mapping[str, Secret]) -> None:
         has_new = False
         for fingerprint, _ in kinds:
             if secret := self.pop(fingerprint, None):

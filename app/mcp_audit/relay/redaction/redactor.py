@@ -37,6 +37,8 @@ _REPEAT_THE_BODY = (b"mcp-param-", b"mcp-name")
 _NOT_SECRET_BY_NAME = UNIQUE_NAMES | {b"content-length", b"date"}
 _NO_SECRET = re.compile(rb"\{\}|\[\]|(?:\[redacted:[0-9a-f]{12}\][ ,;:|=]*)+")
 _MARKER = re.compile(rb"\[redacted:([0-9a-f]{12})\]")
+_SESSION_LINE = re.compile(rb"\nmcp-session-id: " + _MARKER.pattern)
+_SESSION_ID: Final = "session-id"
 _MAY_DIFFER = re.compile(rb"[\s\x1b]")
 _MOST_RECENT: Final = 4096
 _LONGEST_NORMALISED: Final = 2**16
@@ -175,17 +177,20 @@ class Redactor:
                 for name, value in headers
             ]
         elif isinstance(headers, LaidOutFields):
-            if headers.recorded[0] is not (version := self._lines.version):
-                lines = map(self._line, headers.values.items())
-                headers.recorded = version, self._template(start, headers.layout, version) % tuple(lines)
-            return headers.recorded[1]
+            made_with, head = headers.recorded
+            if made_with is not (version := self._lines.version):
+                head = self._template(start, headers.layout, version) % tuple(map(self._line, headers.values.items()))
+                headers.recorded = version, head
+            return head
         return b"\n".join([self._lines[b"", start], *map(self._line, headers)])
 
     def _template(self, start: bytes, layout: Layout, version: object) -> bytes:
-        if layout.recorded[0] is not version:
+        made_with, template = layout.recorded
+        if made_with is not version:
             lines = (b"%b" if field[1] is VARIES else literal(self._line(field)) for field in layout.fields)
-            layout.recorded = version, b"\n".join([literal(self._lines[b"", start]), *lines])
-        return layout.recorded[1]
+            template = b"\n".join([literal(self._lines[b"", start]), *lines])
+            layout.recorded = version, template
+        return template
 
     def kinds(self, head: bytes) -> Kinds:
         """The kinds of the secrets in a head that this redactor has just returned. A session id has none."""
@@ -193,13 +198,18 @@ class Redactor:
             return ()
         return tuple(filter(None, map(known.get, dict.fromkeys(_MARKER.findall(head, start)))))
 
+    def session_id(self, head: bytes) -> Kinds:
+        """The session id in a head that this redactor has just returned, as `Echoes` learns it."""
+        found = _SESSION_LINE.search(head)
+        return ((found[1].decode(), _SESSION_ID),) if found else ()
+
     def _redact_header(self, name: bytes, value: bytes) -> bytes:
         if name in _NOT_SECRET_BY_NAME and not (self.may_change(value) or self._has_own_names):
             return b"%b: %b" % (name, value)
         name = name.lower()
         if self._detector and not _MARKER.fullmatch(value):
             value, kinds = self._header_value(name, value, self._detector.names)
-            self._lines.kinds.update((pair[0].encode(), pair) for pair in kinds if pair[1] != "session-id")
+            self._lines.kinds.update((pair[0].encode(), pair) for pair in kinds if pair[1] != _SESSION_ID)
         return b"%b: %b" % (name, value) if name else value
 
     def _header_value(self, name: bytes, value: bytes, names: Names) -> tuple[bytes, Kinds]:
