@@ -38,7 +38,7 @@ def test_a_person_is_erased_and_totals_and_checkpoints_stay(any_settings, home, 
         before = totals()
         assert "Did you mean" in cli.run("erase", "--caller", "zoe@example.org", "--yes", code=2).stderr
         assert "--caller" in cli.run("erase", ZOE, "--dry-run").stdout
-        cli.run("erase", "--caller", ZOE, "--yes")
+        assert "No secret" not in cli.run("erase", "--caller", ZOE, "--yes").stderr
         assert totals() == before
         cli.run("verify", "--checkpoint", tmp_path / "checkpoint")
     callers = [each["caller"] for each in reversed(cli.read("calls"))]

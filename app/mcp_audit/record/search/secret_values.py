@@ -120,7 +120,7 @@ class SecretSearch:
         """A search that may have missed a secret fails if it found nothing, and warns otherwise."""
         if all(map(_is_fingerprint, values)):
             return
-        is_secret = any(_RANDOM.fullmatch(value) for value in values)
+        is_secret = any(_RANDOM.fullmatch(unquote(value)) for value in values)  # The digits of `%40` do not count.
         if found_any and not is_secret:
             return
         if not await self.lacks_a_key():
