@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Awaitable, Callable
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, select, true
