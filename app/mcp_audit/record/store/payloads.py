@@ -1,6 +1,5 @@
 """Where payloads live: small ones as text in their frame, others compressed in `blobs`, each once."""
 
-import asyncio
 import hashlib
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
@@ -9,7 +8,6 @@ from typing import Literal
 import zstandard
 from blake3 import blake3
 from sqlalchemy import Connection, select
-from sqlalchemy.util import await_
 
 from mcp_audit.protocol.messages import pick
 from mcp_audit.protocol.rows import INLINE_LIMIT, FrameRow
@@ -23,7 +21,6 @@ PLACEHOLDER = b"null"
 Algorithm = Literal["blake3", "sha256"]
 _BLAKE3 = b"\x03"
 """Stands before a BLAKE3 digest. The blobs of version 0.1 have a plain SHA-256, which takes five times as long."""
-_WORTH_THREADS = 2**20
 
 
 class DamagedError(StoreError):
@@ -51,26 +48,15 @@ def move_to_blobs(connection: Connection, frames: Iterable[FrameRow], new_id: Ca
     digests = iter(contents)
     while chunk := list(islice(digests, 500)):
         ids.update(connection.execute(select(blobs.c.digest, blobs.c.id).where(blobs.c.digest.in_(chunk))).all())
-    new = {digest: content for digest, content in contents.items() if digest not in ids}
-    ids |= {digest: new_id() for digest in new}
-    stored = zip(new.items(), _compressed(list(new.values())), strict=True)
-    sql.insert(connection, blobs, [(ids[digest], digest, len(content), data) for (digest, content), data in stored])
+    compress, rows = zstandard.ZstdCompressor(level=1).compress, []
+    for digest, content in contents.items():
+        if digest not in ids:
+            ids[digest] = new_id()
+            rows.append((ids[digest], digest, len(content), compress(content)))
+    sql.insert(connection, blobs, rows)
     for frame, digest in frame_digests:
         frame.blob_id = ids[digest]
     return {blob_id: digest for digest, blob_id in ids.items()}
-
-
-def _compressed(contents: list[bytes]) -> list[bytes]:
-    """Compressing takes longer than all else that a large payload needs, so two threads share it."""
-
-    def compress(part: list[bytes]) -> list[bytes]:
-        return list(map(zstandard.ZstdCompressor(level=1).compress, part))
-
-    if sum(map(len, contents)) < _WORTH_THREADS:
-        return compress(contents)
-    halves = contents[: len(contents) // 2], contents[len(contents) // 2 :]
-    first, second = await_(asyncio.gather(*(asyncio.to_thread(compress, half) for half in halves)))
-    return first + second
 
 
 def _detach(frame: FrameRow) -> bytes:
