@@ -49,6 +49,8 @@ class Ids(Struct):
 class Batch(Struct):
     node_id: int
     ids: Ids
+    unwritten_calls: dict[int, CallRow] = {}
+    """Begun by earlier batches of this transaction, and still open. Most end before their row must be written."""
     frames: list[FrameRow] = []
     blob_frames: list[FrameRow] = []
     """The frames whose payloads go to blobs."""

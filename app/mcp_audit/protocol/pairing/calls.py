@@ -25,19 +25,23 @@ class CallTracker:
     def __init__(self, state: State, sessions: SessionTracker) -> None:
         self._state = state
         self._sessions = sessions
+        self._params: dict[int, Params] = {}
 
     def begin(self, batch: Batch) -> None:
         self._batch = batch
-        self._params: dict[int, Params] = {}
         self._batch_members: dict[ChannelKey, dict[str, list[int]]] = {}
 
-    def end(self) -> None:
-        """Hash the arguments of requests that are still open, in case the server answers `input_required` later."""
-        for frame_id, params in self._params.items():
-            if request := self._state.requests.get(frame_id):
+    def hash_arguments(self, longer_than: int) -> None:
+        """Those of open requests are needed if the server answers `input_required`. Only their hash can be stored."""
+        unhashed, self._params = self._params, {}
+        for frame_id, params in unhashed.items():
+            if not (request := self._state.requests.get(frame_id)):
+                continue
+            if len(params.arguments) > longer_than:
                 request.round_key = handles.arguments_key(params)
                 self._state.changed(request)
-        self._params, self._batch_members = {}, {}
+            else:
+                self._params[frame_id] = params
 
     def request(
         self, channel: Channel, session: SessionRow, frame: FrameRow, message: Message, direction: Direction

@@ -41,12 +41,13 @@ from mcp_audit.protocol.pairing.plain_calls import PlainCalls
 from mcp_audit.protocol.pairing.resumption import Resumption, resumes
 from mcp_audit.protocol.pairing.sessions import SessionTracker, inferred_key, named_key
 from mcp_audit.protocol.pairing.set_aside import SetAside
-from mcp_audit.protocol.pairing.state import HOLD, Channel, State
+from mcp_audit.protocol.pairing.state import HOLD, Channel, Item, State
 from mcp_audit.protocol.pairing.step_events import StepEvents
 from mcp_audit.protocol.rows import FrameRow, SessionRow
 
 UNKNOWN_PEER = Peer("unknown", "http")
 _LARGEST_HELD = 2**16
+_LARGEST_UNHASHED = 2**12
 _NO_MESSAGE = Message()
 _ROUTINE = {"GET": (404, 405), "DELETE": (404, 405)}
 """Statuses that only say that a server does not offer this method. They are not failures."""
@@ -122,7 +123,13 @@ class Pairer:
         self.ender.abandon(channel, at, reason)
 
     def end(self) -> None:
-        self._calls.end()
+        """Call it after each batch."""
+        self._calls.hash_arguments(longer_than=_LARGEST_UNHASHED)
+
+    def take_changes(self) -> dict[str, Item | None]:
+        """What is to be stored of the open state, by key. None stands for an item that is gone."""
+        self._calls.hash_arguments(longer_than=-1)
+        return self.state.take_changes()
 
     def next_deadline(self) -> int:
         """When `expire` has work to do; 0 for never."""

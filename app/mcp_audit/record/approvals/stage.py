@@ -38,7 +38,8 @@ def add_answer(
     connection: Connection, batch: Batch, row: ApprovalRow, topic: str, by: str | None, reason: str | None
 ) -> None:
     frame = batch.add_event(times.now(), topic, {"id": row.id, "by": by, "reason": reason})
-    if row.call_id in batch.calls or connection.scalar(select(calls.c.id).where(calls.c.id == row.call_id)):
+    is_in_memory = row.call_id in batch.calls or row.call_id in batch.unwritten_calls
+    if is_in_memory or connection.scalar(select(calls.c.id).where(calls.c.id == row.call_id)):
         frame.call_id, frame.session_id = row.call_id, row.session_id
     row.frame_id = frame.id
 

@@ -25,7 +25,7 @@ from mcp_audit.relay.journal.reader import runs as runs_in
 
 BATCH_BYTES = 8 * 2**20
 SMALLEST_SHARE = 2**16
-_FEWEST_EVENTS, _MOST_EVENTS, _EVENTS_PER_SESSION = 1200, 4000, 10
+_EVENTS_FOR_SQLITE, _EVENTS_FOR_POSTGRES, _MOST_EVENTS, _EVENTS_PER_SESSION = 360, 1500, 4000, 10
 _TIME, _SOURCE = itemgetter(0), itemgetter(1)
 
 
@@ -41,11 +41,6 @@ def stored_runs(connection: Connection, found: Iterable[Run]) -> dict[str, RunRo
     return {row.name: RunRow(*row) for row in connection.execute(query).all()}
 
 
-def _events_to_read(previous: Batch | None) -> int:
-    """A small batch stays in the processor's cache. But each batch writes the rows of all its sessions again."""
-    return max(_FEWEST_EVENTS, min(_MOST_EVENTS, _EVENTS_PER_SESSION * len(previous.sessions) if previous else 0))
-
-
 class Journals:
     """The runs that one transaction indexes, each with its position."""
 
@@ -53,11 +48,17 @@ class Journals:
         # Whatever caused an event before this moment is in the journals already, so one pass over them finds both.
         self.listed_at = times.now()
         self.runs = runs_in(folder)
+        self._fewest_events = _EVENTS_FOR_SQLITE if sql.is_sqlite(connection) else _EVENTS_FOR_POSTGRES
         self.rows = stored_runs(connection, self.runs)
         if new := [run for run in self.runs if run.name not in self.rows]:
             last = connection.scalar(select(func.max(runs.c.id))) or 0
             self.rows |= {run.name: RunRow(number, node_id, run.name) for number, run in enumerate(new, last + 1)}
         self._unfinished = [row for row in self.rows.values() if not row.finished]
+
+    def events_to_read(self, previous: Batch | None) -> int:
+        """A small batch stays in the processor's cache. But each costs statements, and a row for each of its sessions."""
+        sessions = len(previous.sessions) if previous else 0
+        return max(self._fewest_events, min(_MOST_EVENTS, _EVENTS_PER_SESSION * sessions))
 
     def store_positions(self, connection: Connection) -> None:
         sql.upsert(connection, runs, list(map(astuple, self._unfinished)))
@@ -73,10 +74,11 @@ class BatchReader:
         unfinished = [(run, self.rows[run.name]) for run in self.runs if not self.rows[run.name].finished]
         share = BATCH_BYTES // max(1, sum(not is_done(run, row) for run, row in unfinished))
         share = SMALLEST_SHARE if most_events else max(share, SMALLEST_SHARE)
-        count = _events_to_read(previous)
+        count = journals.events_to_read(previous)
         self.sources = [
             RunReader(run, row, run.read((row.segment, row.position), share, count)) for run, row in unfinished
         ]
+        self.size = sum(source.read.size for source in self.sources)
         self._read_at = times.now()
         self.events = list(islice(self._in_order(), most_events or FULL_AT))
         """Each with its time and the index of its source."""

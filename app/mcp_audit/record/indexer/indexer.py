@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from sqlalchemy import Connection
+from sqlalchemy.util import await_
 
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
@@ -31,7 +32,7 @@ log = logging.getLogger("mcp_audit")
 TICK = 0.5
 """Seconds between batches. Readers do not wait for the next: they index for themselves."""
 _LOOKS_A_TICK = 10
-_BATCHES_AT_ONCE, _FRAMES_AT_ONCE = 10, 12_000
+_BATCHES_AT_ONCE, _FRAMES_AT_ONCE, _BYTES_AT_ONCE = 30, 12_000, 2**26
 """A batch is small, to stay in the processor's cache. Several share the cost of a transaction."""
 
 _NOT_THE_EVENTS_FAULT = (AuditError, OSError, asyncio.CancelledError, KeyboardInterrupt, SystemExit, GeneratorExit)
@@ -187,12 +188,18 @@ class Indexer:
         events = BatchReader(journals, batch, most_events, None)
         most_batches = 1 if most_events else _BATCHES_AT_ONCE
         plan = self._attempts.begin(len(events.events) * most_batches, events.position)
+        bytes_left = _BYTES_AT_ONCE
         for batches_left in reversed(range(most_batches)):
             self._index_batch(connection, batch, events, plan, settled_until, is_narrowing=bool(most_events))
             if events.more:
                 self.last_busy = time.monotonic()
-            if not (batches_left and events.more) or batch.ids.frame - first_frame >= _FRAMES_AT_ONCE:
+            bytes_left -= events.size
+            if (
+                not (events.more and batches_left and bytes_left > 0)
+                or batch.ids.frame - first_frame >= _FRAMES_AT_ONCE
+            ):
                 break
+            await_(asyncio.sleep(0))  # A small batch has not let other tasks run.
             previous, batch = batch, self._writer.begin_next(batch)
             events = BatchReader(journals, batch, None, previous)
         self._writer.store_state(connection, batch)

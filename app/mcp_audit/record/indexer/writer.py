@@ -55,11 +55,12 @@ class BatchWriter:
         batch = Batch(node_id, stored_ids(connection))
         if batch.ids.generation != self._generation:
             self._load(connection)
+        self._first_new_call = batch.ids.call + 1
         return self._start(batch)
 
     def begin_next(self, stored: Batch) -> Batch:
         """A further batch in the same transaction."""
-        return self._start(Batch(stored.node_id, stored.ids))
+        return self._start(Batch(stored.node_id, stored.ids, stored.unwritten_calls))
 
     def store_rows(self, connection: Connection, batch: Batch) -> None:
         def new_blob_id() -> int:
@@ -69,10 +70,8 @@ class BatchWriter:
         batch.digests = payloads.move_to_blobs(connection, batch.blob_frames, new_blob_id)
         for stage in self._stages:
             stage.apply(connection, batch)
-        first_new = self._first_new_call
         sql.upsert(connection, sessions, list(map(astuple, batch.sessions.values())))
-        sql.upsert(connection, calls, [astuple(call) for call in batch.calls.values() if call.id < first_new])
-        sql.insert(connection, calls, [astuple(call) for call in batch.calls.values() if call.id >= first_new])
+        self._store_calls(connection, batch)
         sql.insert(connection, frames, list(map(astuple, batch.frames)))
         sql.upsert(connection, group_sets, list(batch.group_sets.items()), "keep")
         sql.insert(connection, set_aside, [(frame_id,) for frame_id in batch.set_aside])
@@ -81,14 +80,27 @@ class BatchWriter:
 
     def store_state(self, connection: Connection, batch: Batch) -> None:
         """Call it after the transaction's last batch."""
+        sql.insert(connection, calls, list(map(astuple, batch.unwritten_calls.values())))
         for stage in self._stages:
             stage.store(connection)
         self._store_open_items(connection)
         self._generation = batch.ids.generation = batch.ids.generation + 1
         sql.upsert(connection, marks, list(asdict(batch.ids).items()))
 
+    def _store_calls(self, connection: Connection, batch: Batch) -> None:
+        older, ended = [], []
+        for call in batch.calls.values():
+            if call.id < self._first_new_call:
+                older.append(astuple(call))
+            elif call.status == "pending":
+                batch.unwritten_calls[call.id] = call
+            else:
+                batch.unwritten_calls.pop(call.id, None)
+                ended.append(astuple(call))
+        sql.upsert(connection, calls, older)
+        sql.insert(connection, calls, sorted(ended))
+
     def _start(self, batch: Batch) -> Batch:
-        self._first_new_call = batch.ids.call + 1
         self.pairing.begin(batch)
         return batch
 
@@ -101,7 +113,7 @@ class BatchWriter:
             stage.reset()
 
     def _store_open_items(self, connection: Connection) -> None:
-        changes = self.pairing.state.take_changes()
+        changes = self.pairing.take_changes()
         if gone := [key for key, item in changes.items() if item is None]:
             connection.execute(delete(open_items).where(sql.among(connection, open_items.c.key, gone)))
         sql.upsert(connection, open_items, [(key, _encode(item)) for key, item in changes.items() if item])

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Collection, Sequence
-from functools import reduce
+from functools import cache, reduce
 from operator import iadd
 from typing import Any, Literal
 
@@ -29,7 +29,9 @@ Condition = ColumnElement[bool]
 Conflict = Literal["replace", "add", "keep"]
 
 _SHORT_LIST = 200
-_ROWS_AT_ONCE = 50
+_ROWS_AT_ONCE = 16
+_WORTH_A_THREAD = 4000
+"""Values. Binding fewer takes about as long as handing them to aiosqlite's thread."""
 
 
 def speed_up_sqlite() -> None:
@@ -109,11 +111,16 @@ def _insert_in_groups(connection: Connection, table: Table, rows: Sequence[tuple
         if (first is None or first is False) and values[place::width].count(first) == len(rows):
             del values[place::width]
             terms[place], width = "NULL" if first is None else "0", width - 1
-    columns = ", ".join(map(connection.dialect.identifier_preparer.quote, table.columns.keys()))
-    groups, step = ", ".join([f"({', '.join(terms)})"] * _ROWS_AT_ONCE), width * _ROWS_AT_ONCE
+    step = width * _ROWS_AT_ONCE
+    groups = [values[at : at + step] for at in range(0, len(values), step)]
+    _for_each(connection, _insert_group(table, ", ".join(terms)), groups)
+
+
+@cache
+def _insert_group(table: Table, terms: str) -> str:
     # OR FAIL spares SQLite the means to undo one statement. Any failure undoes the whole transaction anyway.
-    statement = f"INSERT OR FAIL INTO {table.name} ({columns}) VALUES {groups}"
-    _for_each(connection, statement, [values[at : at + step] for at in range(0, len(values), step)])
+    columns = ", ".join(f'"{column.name}"' for column in table.columns)
+    return f"INSERT OR FAIL INTO {table.name} ({columns}) VALUES {', '.join([f'({terms})'] * _ROWS_AT_ONCE)}"
 
 
 def upsert(
@@ -130,7 +137,11 @@ def command(connection: Connection, statement: str) -> None:
 
 
 def _for_each(connection: Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-    if rows:
+    if rows and is_sqlite(connection) and len(rows) * len(rows[0]) < _WORTH_A_THREAD:
+        if "sqlite3" not in connection.info:
+            connection.info["sqlite3"] = await_(_driver(connection).cursor()).connection
+        connection.info["sqlite3"].executemany(statement, rows)
+    elif rows:
         await_(_driver(connection).executemany(statement, rows))
 
 

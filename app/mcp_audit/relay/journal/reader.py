@@ -32,6 +32,7 @@ class EventsRead(msgspec.Struct):
     """Bytes that were passed over."""
     exhausted: bool
     """Whether this is all that the run has written so far."""
+    size: int = 0
 
 
 class Run(msgspec.Struct):
@@ -68,7 +69,7 @@ class Run(msgspec.Struct):
                 needed = _read_on(
                     read, file, max(needed + PREFIX.size, min(limit, _PIECE)), final=bool(later) or not self.alive
                 )
-        read.exhausted &= not later
+        read.exhausted, read.size = read.exhausted and not later, read.position[1] - offset
         return read
 
     def size_from(self, position: Position) -> int:

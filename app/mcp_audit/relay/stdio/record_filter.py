@@ -95,8 +95,7 @@ class RecordFilter:
         self._pairing.begin(batch := Batch(0, self._ids))
         self._pairing.feed(parse_event(0, replace(event, channel=0)))
         self._pairing.expire(event.at)
-        self._pairing.end()
-        self._pairing.state.take_changes()
+        self._pairing.take_changes()
         return batch
 
     def _select_frame(self, parsed: ParsedFrame, event: Passed, batch: Batch) -> Iterator[Event]:
