@@ -90,7 +90,7 @@ def paired(batches, feed):
         pairer.expire(events[-1].at)
         pairer.end()
         rows = *batch.frames, *batch.calls.values(), *batch.sessions.values(), *batch.finished, *batch.secrets
-        found += map(repr, (*rows, batch.group_sets, *sorted(pairer.state.take_changes().items())))
+        found += map(repr, (*rows, batch.group_sets, *sorted(pairer.take_changes().items())))
         found += [repr(replace(seen, message=seen.message and seen.message.kind)) for seen in batch.parsed]
     return found, len(general)
 

@@ -56,7 +56,7 @@ class Journals:
         self._unfinished = [row for row in self.rows.values() if not row.finished]
 
     def events_to_read(self, previous: Batch | None) -> int:
-        """A small batch stays in the processor's cache. But each costs statements, and a row for each of its sessions."""
+        """A small batch stays in the processor's cache, but each batch writes the rows of its sessions again."""
         sessions = len(previous.sessions) if previous else 0
         return max(self._fewest_events, min(_MOST_EVENTS, _EVENTS_PER_SESSION * sessions))
 
