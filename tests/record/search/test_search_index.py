@@ -162,8 +162,8 @@ def test_a_word_is_whole_and_in_arguments_or_results(settings):
     asyncio.run(check())
 
 
-@pytest.mark.parametrize(("calls", "waits"), [(10, False), (1000, True)])
-async def test_building_waits_only_after_more_traffic_than_one_batch(settings, calls, waits):
+@pytest.mark.parametrize(("calls", "waits"), [(10, False), (350, False), (1000, True)])
+async def test_building_waits_only_after_a_burst(settings, calls, waits):
     with Traffic(settings) as wire:
         for _ in range(calls):
             wire.call("any")

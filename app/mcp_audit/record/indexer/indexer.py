@@ -34,6 +34,8 @@ TICK = 0.5
 _LOOKS_A_TICK = 10
 _BATCHES_AT_ONCE, _FRAMES_AT_ONCE, _BYTES_AT_ONCE = 30, 12_000, 2**26
 """A batch is small, to stay in the processor's cache. Several share the cost of a transaction."""
+_BURST_FRAMES, _BURST_BYTES = 800, 2**23
+"""So much in one transaction counts as a burst."""
 
 _NOT_THE_EVENTS_FAULT = (AuditError, OSError, asyncio.CancelledError, KeyboardInterrupt, SystemExit, GeneratorExit)
 
@@ -49,7 +51,7 @@ class Indexer:
         self.batches = 0
         """How many transactions this indexer has committed."""
         self.last_busy = -math.inf
-        """When, by `time.monotonic`, more traffic waited than one batch takes."""
+        """When, by `time.monotonic`, a burst of traffic was last indexed."""
         self._database = database
         self._writer = BatchWriter(stages)
         self._replicas = replicas.Replicas()
@@ -188,16 +190,13 @@ class Indexer:
         events = BatchReader(journals, batch, most_events, None)
         most_batches = 1 if most_events else _BATCHES_AT_ONCE
         plan = self._attempts.begin(len(events.events) * most_batches, events.position)
-        bytes_left = _BYTES_AT_ONCE
+        size = 0
         for batches_left in reversed(range(most_batches)):
             self._index_batch(connection, batch, events, plan, settled_until, is_narrowing=bool(most_events))
-            if events.more:
+            frames, size = batch.ids.frame - first_frame, size + events.size
+            if frames >= _BURST_FRAMES or size >= _BURST_BYTES:
                 self.last_busy = time.monotonic()
-            bytes_left -= events.size
-            if (
-                not (events.more and batches_left and bytes_left > 0)
-                or batch.ids.frame - first_frame >= _FRAMES_AT_ONCE
-            ):
+            if not (events.more and batches_left) or frames >= _FRAMES_AT_ONCE or size >= _BYTES_AT_ONCE:
                 break
             await_(asyncio.sleep(0))  # A small batch has not let other tasks run.
             previous, batch = batch, self._writer.begin_next(batch)

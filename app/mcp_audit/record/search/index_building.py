@@ -31,7 +31,7 @@ _REPORT_EVERY = 30.0
 _MOST_LAG = 2.0
 """While the record is more seconds than this behind the journals, building waits."""
 _PAUSE_AFTER_BURST = 10.0
-"""Building also waits for so many seconds after traffic came faster than one batch at a time."""
+"""Building also waits for so many seconds after a burst of traffic."""
 _BYTES_AT_ONCE = 2**20
 _LIKELY_RATIO = 32
 """So that a step is short too, a blob counts as if it were compressed at most this much."""
