@@ -15,7 +15,7 @@ from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import load
 from mcp_audit.protocol import outcome
 from mcp_audit.protocol.events import Body, Closed, Joined, Noted, Opened, Passed, Peer, Replied
-from mcp_audit.protocol.pairing import pairer, plain_calls
+from mcp_audit.protocol.pairing import frame_pairing, pairer, plain_calls
 from mcp_audit.protocol.pairing.calls import CallTracker
 from mcp_audit.record.evidence import verification
 from mcp_audit.record.opening import open_store
@@ -25,13 +25,13 @@ from tests.support import cli, record
 from tests.support.traffic import Traffic, error, request, result
 
 FAIL_ON_POISON = """
-from mcp_audit.protocol.pairing import pairer, plain_calls
+from mcp_audit.protocol.pairing import frame_pairing, pairer, plain_calls
 fill = pairer.fill
 def failing(frame, data, body, batch):
     if b"poison" in data:
         {failure}
     fill(frame, data, body, batch)
-pairer.fill = plain_calls.fill = failing
+pairer.fill = frame_pairing.fill = plain_calls.fill = failing
 """
 
 
@@ -39,8 +39,8 @@ pairer.fill = plain_calls.fill = failing
 def bug(monkeypatch):
     """Makes the indexer fail on any payload with the word `poison`, until `undo` is called."""
     with monkeypatch.context() as patch:
-        patch.setattr(pairer, "fill", pairer.fill)
-        patch.setattr(plain_calls, "fill", pairer.fill)
+        for module in (pairer, frame_pairing, plain_calls):
+            patch.setattr(module, "fill", module.fill)
         exec(FAIL_ON_POISON.format(failure="raise KeyError(data)"), {})
         yield patch
 

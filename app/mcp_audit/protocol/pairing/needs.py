@@ -5,8 +5,9 @@ from mcp_audit.protocol.events import (
     Noted,
     Opened,
 )
+from mcp_audit.protocol.pairing.channels import UNKNOWN_PEER
 from mcp_audit.protocol.pairing.names import clean
-from mcp_audit.protocol.pairing.pairer import UNKNOWN_PEER, Pairer
+from mcp_audit.protocol.pairing.pairer import Pairer
 from mcp_audit.protocol.pairing.parsing import ParsedEvent, parse_event
 from mcp_audit.protocol.pairing.resumption import resumes
 from mcp_audit.protocol.pairing.sessions import Key, named_key
