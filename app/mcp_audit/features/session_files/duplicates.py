@@ -73,7 +73,7 @@ class StoredSessions:
         return equal | {
             name: each
             for name, each in sharing.items()
-            if each.shares_most_requests(contents) and not others.isdisjoint(each.requests())
+            if others and not others.isdisjoint(each.requests()) and each.shares_most_requests(contents)
         }
 
     async def _sharing_requests(self, contents: Contents) -> dict[str, Contents]:

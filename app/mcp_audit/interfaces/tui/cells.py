@@ -8,7 +8,7 @@ import msgspec
 
 from mcp_audit.base import text
 from mcp_audit.interfaces.tui.paint import Spans, Tone
-from mcp_audit.protocol.constants import FAILURES
+from mcp_audit.protocol.constants import FAILURES, MESSAGE_KINDS
 from mcp_audit.protocol.jsontext import UNREADABLE
 from mcp_audit.record.store.views import Call, Frame
 
@@ -96,7 +96,7 @@ def matched_text(row: Call | Frame) -> Spans:
 def gist(frame: Frame) -> str:
     """A one-line summary: the frame's text if it has any, or else its JSON without the JSON-RPC envelope."""
     words = frame.gist()
-    if frame.kind not in ("req", "resp", "notif"):
+    if frame.kind not in MESSAGE_KINDS:
         return words
     if frame.truncated and (envelope := _ENVELOPE.match(words)):
         return words[envelope.end() :]

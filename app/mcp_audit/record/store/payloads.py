@@ -23,10 +23,6 @@ _BLAKE3 = b"\x03"
 """Stands before a BLAKE3 digest. The blobs of version 0.1 have a plain SHA-256, which takes five times as long."""
 
 
-class DamagedError(StoreError):
-    """A blob cannot be decompressed."""
-
-
 def digest_of(content: bytes, algorithm: Algorithm = "blake3") -> bytes:
     return _BLAKE3 + blake3(content).digest() if algorithm == "blake3" else hashlib.sha256(content).digest()
 
@@ -97,7 +93,7 @@ def expand(compressed: bytes, most: int | None = None) -> bytes:
             return zstandard.ZstdDecompressor().stream_reader(compressed).read(most)
         return zstandard.decompress(compressed)
     except zstandard.ZstdError:
-        raise DamagedError("A stored payload is damaged. Run mcp-audit verify to find it.") from None
+        raise StoreError("A stored payload is damaged. Run mcp-audit verify to find it.") from None
 
 
 def whole(text: str | None, blob: bytes | None, blob_at: int | None) -> bytes | None:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from mcp_audit.base import text, tokens
-from mcp_audit.protocol.constants import Direction, Kind, Status
+from mcp_audit.protocol.constants import MESSAGE_KINDS, Direction, Kind, Status
 from mcp_audit.protocol.jsontext import indented, one_line, replace_lone_surrogates
 from mcp_audit.protocol.messages import members
 from mcp_audit.protocol.rows import Waiting
@@ -90,7 +90,7 @@ class Frame(Struct, gc=False):
     def data(self) -> Any:
         """The payload, decoded."""
         value = msgspec.json.decode(replace_lone_surrogates(bytes(self.payload)), strict=False)
-        is_message = self.kind in ("req", "resp", "notif") and not self.truncated
+        is_message = self.kind in MESSAGE_KINDS and not self.truncated
         return json.loads(value) if is_message and isinstance(value, str) else value
 
     def as_sent(self) -> bytes:

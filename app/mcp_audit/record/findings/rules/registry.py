@@ -5,6 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from mcp_audit.protocol.constants import MESSAGE_KINDS
 from mcp_audit.protocol.pairing.batch import ParsedFrame
 from mcp_audit.record.findings.rules import across_servers, lint, non_finite, results, risky_text
 from mcp_audit.record.findings.rules import base as rules
@@ -23,7 +24,7 @@ class Check(Struct, frozen=True):
 
 
 CHECKS: Final = [
-    Check(non_finite.check, ("req", "resp", "notif"), non_finite.RULES, only_salvaged=True),
+    Check(non_finite.check, MESSAGE_KINDS, non_finite.RULES, only_salvaged=True),
     Check(results.check, ("resp",), results.RULES),
 ]
 
