@@ -1,7 +1,8 @@
 """Pairs the commonest exchange with half the work: one tool call in a known session, answered in its own reply.
 
-Nothing else needs to know of such a call while it is open, so it is kept out of `State`. Before any other event is
-paired, `move_to_state` puts it there. The rows are the same either way, which a property test checks.
+Nothing else needs to know of such a call while it is open, so its channel and request are kept out of `State`.
+Before any other event is paired, `move_to_state` puts them there.
+The rows are the same either way, which a property test checks.
 """
 
 from typing import Final
