@@ -82,8 +82,13 @@ async def execute(record, *statements, **values):
 
     def run(connection):
         for statement in statements:
+            before = changes(connection)
             done = connection.execute(text(statement), values)
-        return done.all() if done.returns_rows else done.rowcount
+        return done.all() if done.returns_rows else done.rowcount or changes(connection) - before
+
+    def changes(connection):
+        """SQLite gives no row count for a view."""
+        return connection.scalar(text("SELECT total_changes()")) if record.database.path else 0
 
     return await record.database.write(run)
 

@@ -36,8 +36,10 @@ def test_the_released_record_checkpoint_and_proof_verify_after_a_column_is_added
     shutil.unpack_archive(FOLDER / "0.1.0.zip", tmp_path)
     run("calls")
     with closing(sqlite3.connect(home / "audit.db")) as database:
-        for table in ("sessions", "calls", "frames"):
+        for table in ("sessions", "calls", "frame_rows"):
             database.execute(f"ALTER TABLE {table} ADD COLUMN added TEXT DEFAULT 'new'")
+        [view] = database.execute("SELECT sql FROM sqlite_master WHERE name = 'frames'").fetchone()
+        database.executescript("DROP VIEW frames; " + view.replace(" FROM frame_rows", ", added FROM frame_rows"))
     package = shutil.copytree(Path(mcp_audit.__file__).parent, tmp_path / "mcp_audit")
     edit(
         package / "protocol/rows.py",

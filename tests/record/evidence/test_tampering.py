@@ -248,9 +248,10 @@ async def test_values_of_the_wrong_type_are_faults_and_not_crashes(settings):
     values = itertools.cycle(("'text'", "x'00ff'", "1e300", "CAST(x'ff' AS TEXT)", "x''"))
     async with open_store(settings) as record, shop(record):
         for table in (frames, calls, sessions, blobs, chain_links, chain_heads):
+            first = "id = 1" if table is frames else "rowid = 1"
             for column in table.columns:
                 if not (column.primary_key or isinstance(column.type, Boolean) or column.name in UNSEALED):
-                    await after(record, f"UPDATE {table.name} SET {column.name} = {next(values)} WHERE rowid = 1")
+                    await after(record, f"UPDATE {table.name} SET {column.name} = {next(values)} WHERE {first}")
 
 
 async def test_a_stranger_in_the_state_folders_own_database_is_not_trusted(settings, tmp_path):

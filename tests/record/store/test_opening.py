@@ -18,11 +18,17 @@ from mcp_audit.record.store import migrate, schema
 from tests.support import cli
 from tests.support.traffic import Traffic
 
+BEHIND_THE_VIEW = ("frames", "frame_rows", "templates")
+
 
 async def test_the_migrations_make_exactly_the_schema(any_settings):
     def differences(connection):
         context = MigrationContext.configure(connection, opts={"version_table": migrate.VERSION_TABLE})
-        return compare_metadata(context, schema.metadata)
+        found = compare_metadata(context, schema.metadata)
+        if connection.dialect.name == "sqlite":  # There, `frames` is a view.
+            assert [each["name"] for each in inspect(connection).get_columns("frames")] == schema.frames.columns.keys()
+            found = [each for each in found if getattr(each[1], "table", each[1]).name not in BEHIND_THE_VIEW]
+        return found
 
     def described(connection):
         inspector = inspect(connection)
@@ -33,10 +39,12 @@ async def test_the_migrations_make_exactly_the_schema(any_settings):
 
     def index_sql(connection):
         if connection.dialect.name == "sqlite":
-            return set(connection.exec_driver_sql("SELECT sql FROM sqlite_master WHERE type = 'index'").scalars())
+            return set(connection.exec_driver_sql("SELECT sql FROM sqlite_master WHERE type <> 'table'").scalars())
         return set(connection.exec_driver_sql("SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'").scalars())
 
     def migrate_anew(connection):
+        for view in inspect(connection).get_view_names():
+            connection.exec_driver_sql(f"DROP VIEW {view}")
         for table in inspect(connection).get_table_names():
             connection.exec_driver_sql(f"DROP TABLE {table}")
         migrate.run_migrations(connection)

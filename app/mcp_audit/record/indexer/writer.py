@@ -13,12 +13,13 @@ from mcp_audit.protocol.pairing.batch import Batch, Ids
 from mcp_audit.protocol.pairing.pairer import Pairer
 from mcp_audit.protocol.pairing.state import Item, State
 from mcp_audit.protocol.rows import CallRow
+from mcp_audit.record.indexer.frame_writer import FrameWriter
 from mcp_audit.record.indexer.prefetch import sessions_by_id
 from mcp_audit.record.indexer.secret_kinds import SecretKinds
 from mcp_audit.record.indexer.totals import TotalsStage
 from mcp_audit.record.store import payloads, sql
 from mcp_audit.record.store.conditions import PENDING
-from mcp_audit.record.store.schema import calls, frames, group_sets, marks, open_items, sessions, set_aside
+from mcp_audit.record.store.schema import calls, group_sets, marks, open_items, sessions, set_aside
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Item).decode
@@ -45,6 +46,7 @@ class BatchWriter:
 
     def __init__(self, stages: Sequence[Stage]) -> None:
         self._stages = [*stages, SecretKinds(), TotalsStage()]
+        self._frames = FrameWriter()
         self._generation: int | None = None
         self.pairing = Pairer(State([], []))
 
@@ -72,7 +74,7 @@ class BatchWriter:
             stage.apply(connection, batch)
         sql.upsert(connection, sessions, list(map(astuple, batch.sessions.values())))
         self._store_calls(connection, batch)
-        sql.insert(connection, frames, list(map(astuple, batch.frames)))
+        self._frames.write(connection, batch.frames)
         sql.upsert(connection, group_sets, list(batch.group_sets.items()), "keep")
         sql.insert(connection, set_aside, [(frame_id,) for frame_id in batch.set_aside])
         _note_lateness(batch)
@@ -83,6 +85,7 @@ class BatchWriter:
         sql.insert(connection, calls, list(map(astuple, batch.unwritten_calls.values())))
         for stage in self._stages:
             stage.store(connection)
+        self._frames.store(connection)
         self._store_open_items(connection)
         self._generation = batch.ids.generation = batch.ids.generation + 1
         sql.upsert(connection, marks, list(asdict(batch.ids).items()))
@@ -109,6 +112,7 @@ class BatchWriter:
         items = list(map(_decode, connection.scalars(select(open_items.c.value))))
         state = State(items, [CallRow(*row) for row in connection.execute(select(calls).where(PENDING))])
         self.pairing = Pairer(state, sessions_by_id(connection, state.session_ids()))
+        self._frames.reset()
         for stage in self._stages:
             stage.reset()
 

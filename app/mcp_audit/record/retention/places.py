@@ -1,6 +1,7 @@
 """Every place in which the record keeps anything, and what `erase` and `redact` do with it.
 
-A test fails for a column, or a file in the state folder, that is not listed here.
+A test fails for a column, or a file in the state folder, that is not listed here. In SQLite, `frames` is a view, whose
+triggers clean the tables behind it.
 """
 
 from collections.abc import Iterator

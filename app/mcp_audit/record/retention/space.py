@@ -5,14 +5,17 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import reduce
+from operator import add
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, LargeBinary, Table, cast, exists, func, select
+from sqlalchemy import ColumnElement, Connection, LargeBinary, Table, and_, cast, exists, func, select
 from sqlalchemy.util import await_
 
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.database import BusyError, Database
 from mcp_audit.record.store.schema import blobs, frames, metadata
+from mcp_audit.record.store.schema.templates import TEMPLATE_TEXTS, frame_rows, templates
 
 _PAGES_AT_ONCE = 2048
 _SAMPLED_PAGES = 4000
@@ -28,16 +31,28 @@ def used(connection: Connection) -> int:
 
 
 def payload_bytes(connection: Connection) -> ColumnElement[int]:
-    """What erasing a frame would free. A shared blob counts for the newest frame that uses it."""
-
-    def length(column: Any) -> ColumnElement[int]:
-        bytes_in = func.length(cast(column, LargeBinary)) if sql.is_sqlite(connection) else func.octet_length(column)
-        return func.coalesce(bytes_in, 0)
-
+    """What erasing a frame would free. A shared blob or template counts for the newest frame that uses it."""
     later = frames.alias()
     shared = exists().where(later.c.blob_id == frames.c.blob_id, later.c.id > frames.c.id).correlate(frames)
     blob = select(func.length(blobs.c.data)).where(blobs.c.id == frames.c.blob_id, ~shared).scalar_subquery()
-    return length(frames.c.payload) + length(frames.c.head) + func.coalesce(blob, 0)
+    return _text_bytes(connection) + func.coalesce(blob, 0)
+
+
+def _text_bytes(connection: Connection) -> ColumnElement[int]:
+    def length(*columns: Any) -> ColumnElement[int]:
+        bytes_in = _sqlite_length if sql.is_sqlite(connection) else func.octet_length
+        return reduce(add, [func.coalesce(bytes_in(column), 0) for column in columns])
+
+    if not sql.is_sqlite(connection):
+        return length(frames.c.head, frames.c.payload)
+    is_last_user = and_(templates.c.id == frame_rows.c.template_id, templates.c.last_frame == frame_rows.c.id)
+    stored = length(*frame_rows.c["head", "payload"], *templates.c[TEMPLATE_TEXTS])
+    source = frame_rows.outerjoin(templates, is_last_user)
+    return select(stored).select_from(source).where(frame_rows.c.id == frames.c.id).scalar_subquery()
+
+
+def _sqlite_length(column: Any) -> ColumnElement[int]:
+    return func.length(cast(column, LargeBinary))
 
 
 async def release(database: Database) -> None:

@@ -11,9 +11,9 @@ from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, Strin
 
 from mcp_audit.record.store.database import BusyError, Database, StoreError, UnavailableError
 from mcp_audit.record.store.marks import mark
-from mcp_audit.record.store.schema import metadata
+from mcp_audit.record.store.schema import metadata, templates
 
-HEAD = "0009"
+HEAD = "0010"
 """The newest migration. Knowing it spares each start the import of Alembic."""
 VERSION_TABLE = "mcp_audit_version"
 COPYING = "copying"
@@ -87,6 +87,7 @@ def _upgrade(connection: Connection, database: Database) -> None:
 def _create(connection: Connection) -> None:
     """Gives SQLite what the migrations would give, without the time and memory that Alembic takes."""
     metadata.create_all(connection, checkfirst=False)
+    templates.install(connection)
     key = PrimaryKeyConstraint("version_num", name=f"{VERSION_TABLE}_pkc")
     versions = Table(VERSION_TABLE, MetaData(), Column("version_num", String(32)), key)
     versions.create(connection, checkfirst=True)

@@ -91,24 +91,30 @@ def many_rows(connection: Connection, query: Select[*tuple[Any, ...]]) -> Sequen
 
 def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
     """Add rows that are tuples in the order of the table's columns."""
-    if not rows:
-        return
     if is_sqlite(connection):
-        whole = len(rows) - len(rows) % _ROWS_AT_ONCE
-        if whole:
-            _insert_in_groups(connection, table, rows[:whole])
-        _for_each(connection, _insert(connection, table, None), rows[whole:])
-    else:
+        insert_values(connection, table, reduce(iadd, rows, list[Any]()))
+    elif rows:
         await_(_driver(connection).copy_records_to_table(table.name, records=rows, columns=table.columns.keys()))
 
 
-def _insert_in_groups(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+def insert_values(connection: Connection, table: Table, values: list[Any]) -> None:
+    """For SQLite. `values` are those of one row after another, and are used up."""
+    width = len(table.columns)
+    in_groups = len(values) - len(values) % (width * _ROWS_AT_ONCE)
+    rest = [values[at : at + width] for at in range(in_groups, len(values), width)]
+    if in_groups:
+        del values[in_groups:]
+        _insert_in_groups(connection, table, values)
+    _for_each(connection, _insert(connection, table, None), rest)
+
+
+def _insert_in_groups(connection: Connection, table: Table, values: list[Any]) -> None:
     """Binding values is a third of the work, so a column that is NULL or false in every row is written as a literal."""
-    values, width = reduce(iadd, rows, list[Any]()), len(table.columns)
-    terms = ["?"] * width
+    width = len(table.columns)
+    terms, rows = ["?"] * width, len(values) // width
     for place in reversed(range(width)):
         first = values[place]
-        if (first is None or first is False) and values[place::width].count(first) == len(rows):
+        if (first is None or first is False) and values[place::width].count(first) == rows:
             del values[place::width]
             terms[place], width = "NULL" if first is None else "0", width - 1
     step = width * _ROWS_AT_ONCE
