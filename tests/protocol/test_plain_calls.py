@@ -84,23 +84,24 @@ def paired(batches, feed):
     """All that pairing gives to the stages and to the database, and how many events the general code was given."""
     pairer, ids, found, general = Pairer(State([], [])), Ids(), [], []
     pairer.feed = lambda parsed, feed=pairer.feed: (general.append(parsed), feed(parsed))
-    for events in batches:
+    for number, events in enumerate(batches, 1):
         pairer.begin(batch := Batch(1, ids))
         feed(pairer, [parse_event(1, event) for event in events])
         pairer.expire(events[-1].at)
         pairer.end()
         rows = *batch.frames, *batch.calls.values(), *batch.sessions.values(), *batch.finished, *batch.secrets
-        found += map(repr, (*rows, batch.group_sets, *sorted(pairer.take_changes().items())))
+        changes = pairer.take_changes() if number % 2 == 0 else {}  # A transaction has several batches.
+        found += map(repr, (*rows, batch.group_sets, *sorted(changes.items())))
         found += [repr(replace(seen, message=seen.message and seen.message.kind)) for seen in batch.parsed]
     return found, len(general)
 
 
-@pytest.mark.parametrize(("odd", "most_general"), [(0, 0.25), (0.01, 0.5), (0.04, 0.9), (0.15, 1)])
+@pytest.mark.parametrize(("odd", "most_general"), [(0, 0.1), (0.01, 0.25), (0.04, 0.6), (0.15, 1)])
 def test_the_shortcut_gives_the_rows_and_the_state_of_the_general_code(odd, most_general):
     events = general = 0
     for seed in range(25):
         traffic = RandomTraffic(seed, odd)
-        batches = [[traffic.next_event() for _ in range(size)] for size in (120, 7, 120)]
+        batches = [[traffic.next_event() for _ in range(size)] for size in (120, 7, 60, 60)]
         expected, count = paired(batches, lambda pairer, parsed: list(map(pairer.feed, parsed)))
         found, rest = paired(batches, lambda pairer, parsed: pairer.feed_until_full(parsed, None))
         assert found == expected

@@ -61,7 +61,9 @@ class CallTracker:
                 if self._batch_members:
                     self._batch_members.pop((channel.run_id, channel.number), None)
 
-    def add_pending(self, channel: Channel, frame: FrameRow, message: Message, task: str | None = None) -> None:
+    def add_pending(
+        self, channel: Channel, frame: FrameRow, message: Message, task: str | None = None
+    ) -> PendingRequest:
         """`frame` is a request that has its call. `task` is the key of the task that it polls."""
         assert frame.call_id and frame.session_id and frame.direction and frame.rpc_id and frame.method is not None
         meta, key = message.params.meta, (channel.run_id, channel.number)
@@ -75,6 +77,7 @@ class CallTracker:
         self._state.add(request)
         if meta.protocol_version and frame.direction == "c2s":
             self._params[frame.id] = message.params
+        return request
 
     def handle_key(self, session: SessionRow, message: Message) -> str | None:
         params = message.params

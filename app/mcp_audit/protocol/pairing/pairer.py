@@ -23,10 +23,7 @@ from mcp_audit.protocol.pairing.endings import CallEnder
 from mcp_audit.protocol.pairing.frames import fill
 from mcp_audit.protocol.pairing.names import clean
 from mcp_audit.protocol.pairing.ordering import OrderCheck
-from mcp_audit.protocol.pairing.parsing import (
-    ParsedEvent,
-    parse_event,
-)
+from mcp_audit.protocol.pairing.parsing import ParsedEvent, parse_event
 from mcp_audit.protocol.pairing.plain_calls import PlainCalls
 from mcp_audit.protocol.pairing.resumption import Resumption
 from mcp_audit.protocol.pairing.sessions import SessionTracker
@@ -44,6 +41,7 @@ class Pairer:
         for session in stored_sessions:
             self.sessions.remember(session)
         self._calls = CallTracker(state, self.sessions)
+        self._plain = PlainCalls(state, self.sessions, self._calls)
         self.ender = CallEnder(state, self._calls)
         self._is_out_of_order = OrderCheck(state, self.sessions, self._calls).is_out_of_order
         self._channels = channels = ChannelTracker(state, self.sessions, self._calls, self.ender)
@@ -65,31 +63,37 @@ class Pairer:
         self.set_aside = SetAside(batch, self.state, self.sessions, self.ender)
         self.sessions.begin(batch, self.state.session_ids)
         self._calls.begin(batch)
+        self._plain.begin(batch)
         self._channels.begin(batch, self.resumption, self.set_aside)
 
     def feed(self, parsed: ParsedEvent) -> None:
         self._handlers[type(parsed.event)](parsed, parsed.event)
 
+    def feed_while_plain(self, events: Iterable[ParsedEvent]) -> tuple[int, ParsedEvent | None]:
+        """Pair the plain calls at the start, which need nothing fetched. Gives their number, and the event after them.
+
+        Call `feed_until_full` next.
+        """
+        take, frames, taken = self._plain.take, self._batch.frames, 0
+        for parsed in events:
+            if len(frames) >= FULL_AT or not take(parsed):
+                return taken, parsed
+            taken += 1
+        return taken, None
+
     def feed_until_full(self, events: list[ParsedEvent], settled_until: int | None) -> int:
         """Gives how many were taken. An event that may follow from another node's later traffic ends the batch too."""
-        plain, frames, taken = PlainCalls(self._batch, self.state, self.sessions, self._calls), self._batch.frames, 0
-        for parsed in events:
-            if len(frames) >= FULL_AT:
-                break
-            event = parsed.event
-            if type(event) is Opened:
-                is_plain = plain.request(parsed, event)
-            else:
-                is_plain = (type(event) is Replied or type(event) is Passed) and plain.reply(parsed, event)
-            if not is_plain:
-                if plain.open:
-                    plain.move_to_state()
-                if settled_until is not None and event.at > settled_until and self._is_out_of_order(parsed):
-                    break
-                self.feed(parsed)
+        remaining, taken = iter(events), 0
+        while True:
+            count, parsed = self.feed_while_plain(remaining)
+            self._plain.move_to_state()
+            taken += count
+            if not parsed or self._batch.is_full:
+                return taken
+            if settled_until is not None and parsed.event.at > settled_until and self._is_out_of_order(parsed):
+                return taken
+            self.feed(parsed)
             taken += 1
-        plain.move_to_state()
-        return taken
 
     def expire(self, now: int) -> None:
         """End what has run out of time by `now`, and what is open beyond the limit, until the batch is full."""
@@ -112,6 +116,7 @@ class Pairer:
     def take_changes(self) -> dict[str, Item | None]:
         """What is to be stored of the open state, by key. None stands for an item that is gone."""
         self._calls.hash_arguments(longer_than=-1)
+        self._plain.forget_moved()
         return self.state.take_changes()
 
     def next_deadline(self) -> int:

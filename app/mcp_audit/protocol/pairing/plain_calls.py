@@ -1,8 +1,8 @@
 """Pairs the commonest exchange with half the work: one tool call in a known session, answered in its own reply.
 
 Nothing else needs to know of such a call while it is open, so its channel and request are kept out of `State`.
-Before any other event is paired, `move_to_state` puts them there.
-The rows are the same either way, which a property test checks.
+Before any other event is paired, `move_to_state` puts them there. Unless that event changes the call, its reply is
+still paired here. The rows are the same either way, which a property test checks.
 """
 
 from typing import Final
@@ -20,7 +20,7 @@ from mcp_audit.protocol.pairing.frames import fill
 from mcp_audit.protocol.pairing.names import clean_id
 from mcp_audit.protocol.pairing.parsing import HEAD_ONLY, ParsedEvent, head_text
 from mcp_audit.protocol.pairing.sessions import SessionTracker, learn_from_response
-from mcp_audit.protocol.pairing.state import Channel, ChannelKey, State
+from mcp_audit.protocol.pairing.state import Channel, ChannelKey, PendingRequest, State
 from mcp_audit.protocol.rows import IDLE_GAP, CallRow, FrameRow, SessionRow
 
 _METHOD: Final = "tools/call"
@@ -33,21 +33,41 @@ class _OpenCall(Struct, gc=False):
     call: CallRow
     frame: FrameRow
     message: Message
+    request: PendingRequest | None = None
+    """Set while `State` has it."""
 
 
 class PlainCalls:
-    """For one batch. A method that gives False has changed nothing."""
+    def __init__(self, state: State, sessions: SessionTracker, calls: CallTracker) -> None:
+        self._state, self._sessions, self._calls = state, sessions, calls
+        self._open: dict[ChannelKey, _OpenCall] = {}
+        self._moved: dict[ChannelKey, _OpenCall] = {}
+        """Those that are in `State` by now."""
 
-    def __init__(self, batch: Batch, state: State, sessions: SessionTracker, calls: CallTracker) -> None:
-        self._batch, self._state, self._sessions, self._calls = batch, state, sessions, calls
-        self.open: dict[ChannelKey, _OpenCall] = {}
+    def begin(self, batch: Batch) -> None:
+        self._batch = batch
 
-    def request(self, parsed: ParsedEvent, event: Opened) -> bool:
-        key, at = (parsed.run_id, event.channel), event.at
-        session = self._sessions.find(parsed.session_key or ())
+    def take(self, parsed: ParsedEvent) -> bool:
+        """Pair the event if it is part of a plain call. Otherwise nothing is paired, and it gives False."""
+        event = parsed.event
+        key = parsed.run_id, event.channel
+        if type(event) is Opened:
+            return self._request(parsed, event, key)
+        plain = self._open.get(key) or self._unchanged_in_state(key)
+        if not (plain and (type(event) is Replied or type(event) is Passed) and _is_plain(parsed, event, plain)):
+            self.move_to_state()
+            self._moved.pop(key, None)  # The rest of this exchange is left to the general code.
+            return False
+        self._reply(parsed, event, plain)
+        if event.end and not self._open.pop(key, None):
+            self._state.close(self._moved.pop(key).channel)
+        return True
+
+    def _request(self, parsed: ParsedEvent, event: Opened, key: ChannelKey) -> bool:
+        session, at = self._sessions.find(parsed.session_key or ()), event.at
         if not (session and session.protocol_version and 0 <= at - session.last_at <= IDLE_GAP):
             return False
-        if len(parsed.pieces) != 1 or key in self.open or key in self._state.channels:
+        if len(parsed.pieces) != 1 or key in self._open or key in self._state.channels:
             return False
         [(data, message, body)] = parsed.pieces
         if not (message and message.method == _METHOD and message.id and data is body.data):
@@ -75,14 +95,12 @@ class PlainCalls:
         fill(frame, data, body, batch)
         batch.frames.append(frame)
         batch.parsed.append(ParsedFrame(frame, data, message, session, channel, False, False, body.secrets))
-        self.open[key] = _OpenCall(channel, session, call, frame, message)
+        self._open[key] = _OpenCall(channel, session, call, frame, message)
         return True
 
-    def reply(self, parsed: ParsedEvent, event: Replied | Passed) -> bool:
-        """The head of the reply, its messages, its end, or several of these."""
-        key, at, head = (parsed.run_id, event.channel), event.at, None
-        if not ((plain := self.open.get(key)) and _is_plain(parsed, event, plain)):
-            return False
+    def _reply(self, parsed: ParsedEvent, event: Replied | Passed, plain: _OpenCall) -> None:
+        """The head of the reply, its messages, or both."""
+        at, head = event.at, None
         channel, session, call, batch = plain.channel, plain.session, plain.call, self._batch
         if type(event) is Replied:
             channel.http_status, channel.replied_at, head = 200, at, head_text(event.head)
@@ -90,8 +108,10 @@ class PlainCalls:
                 batch.secrets.append((batch.ids.frame + 1, event.secrets))
         if event.bodies and event.bodies[-1].event_id:
             channel.resumable = True
-        if (head or parsed.pieces) and at > session.last_at:
-            session.last_at = at
+        if head or parsed.pieces:
+            batch.sessions[session.id] = session
+            if at > session.last_at:
+                session.last_at = at
         for data, message, body in parsed.pieces or (HEAD_ONLY if head else ()):
             batch.ids.frame = number = batch.ids.frame + 1
             kind: Kind = "http" if message is None else "notif" if message.method else "resp"
@@ -99,28 +119,41 @@ class PlainCalls:
                 number, batch.node_id, parsed.run_id, session.id, channel.exchange_id, at, "s2c", kind, body.size
             )
             frame.http_status, frame.call_id, frame.head = 200, call.id, head
-            if head:
+            if head or call.id not in batch.calls:
                 self._calls.attach(frame, call.id, channel)
                 channel.last_call_id, head = call.id, None
             if message and message.method:
                 frame.method = message.method
             elif message:
                 frame.method, frame.rpc_id, call.response_bytes = _METHOD, call.rpc_id, body.size
+                if plain.request:
+                    self._state.remove(plain.request)
+                    plain.request = None
                 learn_from_response(session, _METHOD, message)
                 self._calls.finish(call, frame, outcome.of_response(message))
             fill(frame, data, body, batch)
             batch.frames.append(frame)
             batch.parsed.append(ParsedFrame(frame, data, message, session, channel, False, False, body.secrets))
-        if event.end:
-            del self.open[key]
-        return True
 
     def move_to_state(self) -> None:
-        for key, plain in self.open.items():
-            self._state.channels[key] = plain.channel
+        for key, plain in self._open.items():
+            self._state.channels[key], self._moved[key] = plain.channel, plain
             if plain.call.status == "pending":
-                self._calls.add_pending(plain.channel, plain.frame, plain.message)
-        self.open.clear()
+                plain.request = self._calls.add_pending(plain.channel, plain.frame, plain.message)
+        self._open.clear()
+
+    def forget_moved(self) -> None:
+        """Call it when the state is stored. The general code then pairs the rest of those calls."""
+        self._moved.clear()
+
+    def _unchanged_in_state(self, key: ChannelKey) -> _OpenCall | None:
+        """A call that was moved there, unless other events have answered, cancelled or ended it."""
+        if not (plain := self._moved.get(key)) or self._state.channels.get(key) is not plain.channel:
+            return None
+        if not (request := plain.request):
+            return plain
+        is_open = request.frame_id in self._state.requests and request.expires_at is None
+        return plain if is_open and plain.call.status == "pending" else None
 
 
 def _is_plain(parsed: ParsedEvent, event: Replied | Passed, plain: _OpenCall) -> bool:

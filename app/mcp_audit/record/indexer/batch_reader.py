@@ -2,9 +2,8 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import islice, repeat
-from operator import itemgetter
+from collections.abc import Callable, Iterable
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from msgspec import Struct
@@ -26,7 +25,6 @@ from mcp_audit.relay.journal.reader import runs as runs_in
 BATCH_BYTES = 8 * 2**20
 SMALLEST_SHARE = 2**16
 _EVENTS_FOR_SQLITE, _EVENTS_FOR_POSTGRES, _MOST_EVENTS, _EVENTS_PER_SESSION = 360, 1500, 4000, 10
-_TIME, _SOURCE = itemgetter(0), itemgetter(1)
 
 
 class RunReader(Struct):
@@ -80,8 +78,7 @@ class BatchReader:
         ]
         self.size = sum(source.read.size for source in self.sources)
         self._read_at = times.now()
-        self.events = list(islice(self._in_order(), most_events or FULL_AT))
-        """Each with its time and the index of its source."""
+        self.events, self._run_ids = self._in_order(most_events or FULL_AT)
         self._capped = len(self.events) == (most_events or FULL_AT)
         self.taken = self.deadline = 0
         self.more = False
@@ -90,30 +87,25 @@ class BatchReader:
     @property
     def position(self) -> str:
         """Names the first event."""
-        row = self.sources[self.events[0][1]].row if self.events else None
+        row = self._first_source().row if self.events else None
         return f"{row.name} {row.segment} {row.position}" if row else ""
 
-    def parse(self) -> list[ParsedEvent]:
-        """As many of the events as fill a batch."""
-        parsed, frames = list[ParsedEvent](), 0
-        for _, index, event in self.events:
-            parsed.append(each := parse_event(self.sources[index].row.id, event))
-            if (frames := frames + len(each.pieces)) >= FULL_AT:
-                break
-        return parsed
-
-    def pair(self, pairing: Pairer, parsed: list[ParsedEvent], settled_until: int | None) -> None:
+    def pair(self, pairing: Pairer, fetch_for: Callable[[list[ParsedEvent]], None], settled_until: int | None) -> None:
         """An event that may follow from another node's traffic waits until that node has got as far."""
-        self.taken = pairing.feed_until_full(parsed, settled_until)
-        self.waiting = self.taken < len(parsed) and not self._batch.is_full
-        for index, count in Counter(map(_SOURCE, self.events[: self.taken])).items():
-            self.sources[index].taken = count
+        unpaired = map(parse_event, self._run_ids, self.events)
+        plain, following = pairing.feed_while_plain(unpaired)
+        if rest := _enough_for_a_batch(chain([following], unpaired)) if following else []:
+            fetch_for(rest)
+        self.taken = plain + pairing.feed_until_full(rest, settled_until)
+        self.waiting = self.taken < plain + len(rest) and not self._batch.is_full
+        taken_from = Counter(self._run_ids[: self.taken])
+        for source in self.sources:
+            source.taken = taken_from[source.row.id]
 
     def set_aside(self, pairing: Pairer, cause: str, alone: bool) -> None:
         """Set the first event aside or, without one, what is left of exchanges that wait or whose run has ended."""
         if self.events:
-            _, index, event = self.events[0]
-            source = self.sources[index]
+            source, event = self._first_source(), self.events[0]
             (pairing.set_aside.add_alone if alone else pairing.set_aside.add)(source.row.id, event, cause)
             source.taken = self.taken = 1
         else:
@@ -155,24 +147,26 @@ class BatchReader:
         at = source.read.events[-1].at if source.read.events else self.until
         return at if 0 <= at <= LATEST_TIME else self._read_at
 
-    def _in_order(self) -> Iterator[tuple[int, int, Event]]:
-        streams = [
-            zip([event.at for event in source.read.events], repeat(index), source.read.events)
-            for index, source in enumerate(self.sources)
-            if source.read.events
-        ]
-        unread = [
-            source.read.events[-1].at for source in self.sources if source.read.events and not source.read.exhausted
-        ]
+    def _first_source(self) -> RunReader:
+        return next(source for source in self.sources if source.row.id == self._run_ids[0])
+
+    def _in_order(self, most: int) -> tuple[list[Event], list[int]]:
+        """The first events, and the id of each one's run."""
+        filled = [source for source in self.sources if source.read.events]
+        unread = [source.read.events[-1].at for source in filled if not source.read.exhausted]
         horizon = self.until = max(0, min([self.until, *unread]))
         if len(self.sources) == 1:
-            yield from streams[0] if streams else ()
-            return
-        for count, entry in enumerate(heapq.merge(*streams, key=_TIME)):
+            events = self.sources[0].read.events[:most]
+            return events, [self.sources[0].row.id] * len(events)
+        events, run_ids = [], []
+        streams = [zip(source.read.events, repeat(source.row.id)) for source in filled]
+        for event, run_id in islice(heapq.merge(*streams, key=lambda entry: entry[0].at), most):
             # A time that is still to come was stamped before the clock stepped back: waiting would not fix the order.
-            if count and horizon < entry[0] <= self._read_at:
-                return
-            yield entry
+            if events and horizon < event.at <= self._read_at:
+                break
+            events.append(event)
+            run_ids.append(run_id)
+        return events, run_ids
 
     def _advance(self, source: RunReader) -> None:
         run, row, read, batch = source.run, source.row, source.read, self._batch
@@ -190,3 +184,12 @@ class BatchReader:
             batch.add_event(at, "recorder/gap", {"run": run.name, "frames": run.missed - row.missed}, row.id)
             batch.counts["unrecorded", ()] += run.missed - row.missed
             row.missed = run.missed
+
+
+def _enough_for_a_batch(events: Iterable[ParsedEvent]) -> list[ParsedEvent]:
+    parsed, frames = [], 0
+    for each in events:
+        parsed.append(each)
+        if (frames := frames + len(each.pieces)) >= FULL_AT:
+            break
+    return parsed

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -223,9 +224,7 @@ class Indexer:
         """Fetch what the events need, pair them, and write the rows."""
         pairing = self._writer.pairing
         if plan is Action.INDEX:
-            parsed = events.parse()
-            prefetch.fetch_for(connection, pairing, parsed)
-            events.pair(pairing, parsed, settled_until)
+            events.pair(pairing, partial(prefetch.fetch_for, connection, pairing), settled_until)
         else:
             events.set_aside(pairing, self._attempts.cause, alone=plan is Action.SET_ASIDE_ALONE)
         events.advance()
