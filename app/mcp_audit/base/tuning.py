@@ -1,4 +1,4 @@
-"""Settings of the interpreter and the allocator, for our own processes."""
+"""Settings of the interpreter and its libraries, for our own processes."""
 
 import gc
 import sys
@@ -7,6 +7,7 @@ from contextlib import suppress
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _M_ARENA_MAX = -8
+_SQLITE_CONFIG_MEMSTATUS = 9
 
 
 def skip_httpx_command_line() -> None:
@@ -23,6 +24,20 @@ def tune_for_throughput(spare_bytes: int = 16 * 2**20) -> None:
     _glibc("mallopt", _M_TRIM_THRESHOLD, spare_bytes)
     _glibc("mallopt", _M_MMAP_THRESHOLD, 2 * 2**20)
     _glibc("mallopt", _M_ARENA_MAX, 1)
+
+
+def stop_sqlite_memory_statistics() -> None:
+    """SQLite takes a lock to count each allocation, which is a tenth of an insert. No database may be open."""
+    if sys.platform == "linux":
+        with suppress(ImportError, AttributeError):  # Some builds of Python hide SQLite's functions.
+            import _sqlite3
+            import ctypes
+
+            sqlite = ctypes.CDLL(_sqlite3.__file__)
+            configure, initialize = sqlite.sqlite3_config, sqlite.sqlite3_initialize
+            sqlite.sqlite3_shutdown()
+            configure(_SQLITE_CONFIG_MEMSTATUS, 0)
+            initialize()
 
 
 def give_back_memory() -> None:

@@ -16,7 +16,12 @@ from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings, loader, state
 from mcp_audit.base.settings.running import readers_file
 from mcp_audit.base.tasks import wait
-from mcp_audit.base.tuning import give_back_memory, skip_httpx_command_line, tune_for_throughput
+from mcp_audit.base.tuning import (
+    give_back_memory,
+    skip_httpx_command_line,
+    stop_sqlite_memory_statistics,
+    tune_for_throughput,
+)
 from mcp_audit.interfaces.background.indexing import Follower, indexer_lock, keep_current
 from mcp_audit.interfaces.background.supervisor import REPORT
 from mcp_audit.record.indexer.batch_reader import BATCH_BYTES
@@ -166,6 +171,7 @@ def main() -> None:
             signal.signal(getattr(signal, name), signal.SIG_IGN)
     logging.basicConfig(format="mcp-audit: %(message)s")
     sql.speed_up_sqlite()
+    stop_sqlite_memory_statistics()
     skip_httpx_command_line()
     settings = loader.restore(sys.stdin.buffer.readline())
     try:

@@ -16,8 +16,8 @@ from mcp_audit.record.store.schema import frames
 from mcp_audit.record.store.schema.templates import RPC_ID, frame_rows, templates
 
 _MATCHES_BEFORE_STORING: Final = 4
-_SHORTEST: Final = 40
-"""Fewer characters are not worth a template."""
+_SHORTEST_FRAME, _SHORTEST_TEMPLATE = 120, 40
+"""With fewer characters, sharing is not worth its time."""
 _MOST_FRAMES, _MOST_CHARACTERS, _OVERHEAD = 2**17, 2**21, 300
 """After so much, all is learned again. That bounds the memory, and the effect of one unusual frame."""
 _BEFORE_AN_ID: Final = ('"id":', '"id": ', '"progressToken":', '"progressToken": ')
@@ -76,22 +76,24 @@ class FrameWriter:
         """What is left of the head and the payload beside a template, and its id. None if the frame uses none."""
         head, rpc_id = frame.head or "", frame.rpc_id or ""
         payload: str = frame.payload or ""  # type: ignore[assignment]
+        if (size := len(head) + len(payload)) < _SHORTEST_FRAME:
+            return None
         key = frame.session_id, frame.kind, not head, not payload
         if not (template := self._latest.get(key)):
             if frame.session_id:
                 self._latest[key] = _Template(head, "", _with_id_marked(payload, rpc_id), "")
-                self._characters += len(head) + len(payload) + _OVERHEAD
+                self._characters += size + _OVERHEAD
             return None
         start, end = template.payload_start.replace(RPC_ID, rpc_id), template.payload_end.replace(RPC_ID, rpc_id)
         own_head = head.removeprefix(template.head_start).removesuffix(template.head_end)
         own_payload = payload.removeprefix(start).removesuffix(end)
         shared = len(template.head_start) + len(template.head_end) + len(start) + len(end)
-        if shared + len(own_head) + len(own_payload) != len(head) + len(payload):
+        if shared + len(own_head) + len(own_payload) != size:
             self._latest[key] = template.narrowed(head, _with_id_marked(payload, rpc_id))
             return None
         if not template.id:
             template.matches += 1
-            if template.matches < _MATCHES_BEFORE_STORING or shared < _SHORTEST:
+            if template.matches < _MATCHES_BEFORE_STORING or shared < _SHORTEST_TEMPLATE:
                 return None
             template.id = frame.id
         template.last_frame, self._used[template.id] = frame.id, template

@@ -48,8 +48,9 @@ class TotalsStage:
         self._imported |= imported
         self._groups += rollups.group(batch.finished, self._clients)
         self._counts.update(batch.counts)
-        self._add_tools(connection, self._listed_tools(parsed))
-        self._learn_names(connection, batch)
+        methods = batch.methods()
+        self._add_tools(connection, self._listed_tools(parsed) if "tools/list" in methods else {})
+        self._learn_names(connection, batch, methods)
         self._count_frames(parsed)
 
     def store(self, connection: Connection) -> None:
@@ -76,16 +77,15 @@ class TotalsStage:
             self._recent = None
         clients |= current
 
-    def _learn_names(self, connection: Connection, batch: Batch) -> None:
+    def _learn_names(self, connection: Connection, batch: Batch, methods: set[str | None]) -> None:
         calls = batch.calls.values()
         found: dict[str, set[str | None]] = {
-            "method": batch.methods(),
+            "method": methods | {call.method for call in calls},
             "tool": {call.tool for call in calls},
             "caller": {call.caller for call in calls} | {session.caller for session in batch.sessions.values()},
             "server": {session.server for session in batch.sessions.values()},
             "client": {session.client for session in batch.sessions.values()},
         }
-        found["method"] |= {call.method for call in calls}
         new = {(field, name) for field, values in found.items() for name in values if name} - self._names
         sql.upsert(connection, names, list(new), "keep")
         self._names = (self._names if len(self._names) < 50_000 else set()) | new if new else self._names

@@ -40,6 +40,8 @@ def move_to_blobs(connection: Connection, frames: Iterable[FrameRow], new_id: Ca
         digest = digest_of(content)
         contents[digest] = content
         frame_digests.append((frame, digest))
+    if not contents:
+        return {}
     ids: dict[bytes, int] = {}
     digests = iter(contents)
     while chunk := list(islice(digests, 500)):

@@ -10,6 +10,7 @@ from mcp_audit.relay.http.headers import Fields, joined
 from mcp_audit.relay.http.server_connection import UNREAD_LIMIT, ServerConnection
 from mcp_audit.relay.http.transport import IdlePool, UpstreamRequest
 
+_OTHER_ENDINGS = b"transfer-encoding", b"upgrade"
 _layouts = KnownLayouts()
 
 
@@ -36,6 +37,8 @@ class Http1Connection(ServerConnection):
     def data_received(self, data: bytes) -> None:
         self.unread += len(data)
         if not self.status:
+            if not (self._head_so_far or self.complete or self._bodiless) and self._read_without_parser(data):
+                return self._wake()
             self._head_so_far += data
         try:
             self._parser.feed_data(data)
@@ -46,6 +49,19 @@ class Http1Connection(ServerConnection):
                 return self._fail(httpx.RemoteProtocolError("its reply's headers are too large"))
             self._pause()
         return self._wake()
+
+    def _read_without_parser(self, data: bytes) -> bool:
+        """Take a whole reply with a known layout and a stated length. False if `data` is anything else."""
+        end = data.find(b"\r\n\r\n")
+        fields = _layouts.find(data[:end]) if end > 0 else None
+        if not (fields and fields.layout.start_line):
+            return False
+        if fields.values[b"content-length"] != b"%d" % (len(data) - end - 4):
+            return False
+        self.status, self.fields, self.complete = fields.layout.start_line, fields, True
+        self.reusable = not self._transport.get_write_buffer_size()
+        self.chunks.append(data[end + 4 :])
+        return True
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self.status and not (exc or self.failure or self.complete):
@@ -61,14 +77,14 @@ class Http1Connection(ServerConnection):
     def on_headers_complete(self) -> None:
         """The parser has checked the head, so each line ends in CRLF and each further line is one field."""
         start, status = self._head_so_far, self._parser.get_status_code()
-        end = start.find(b"\r\n\r\n", version := start.find(b"/"))  # Empty lines may come before `HTTP/`.
+        end = start.find(b"\r\n\r\n", start.find(b"/"))  # Empty lines may come before `HTTP/`.
         if status < 200:
             del start[:end]
             return
-        head = bytes(start[version:end])
+        head = bytes(start[:end]).lstrip()
         start.clear()
         self.status, self.complete, self.reusable = status, self._bodiless, False
-        self.fields = _layouts.find(head) or _split_and_learn(head)
+        self.fields = _layouts.find(head) or _split_and_learn(head, status, self._parser.should_keep_alive())
 
     def on_message_complete(self) -> None:
         if self.status:
@@ -77,8 +93,10 @@ class Http1Connection(ServerConnection):
             self.reusable = self._parser.should_keep_alive() and not (unsent or self._bodiless)
 
 
-def _split_and_learn(head: bytes) -> Fields:
+def _split_and_learn(head: bytes, status: int, keeps_alive: bool) -> Fields:
     parts = [line.partition(b":") for line in head.split(b"\r\n")[1:]]
     fields = [(name.lower(), value.lstrip(b" \t")) for name, _, value in parts]
-    _layouts.learn(head, fields)
+    names = {name for name, _ in fields}
+    ends_at_length = status == 200 and keeps_alive and b"content-length" in names and names.isdisjoint(_OTHER_ENDINGS)
+    _layouts.learn(head, fields, status if ends_at_length else None)
     return fields
