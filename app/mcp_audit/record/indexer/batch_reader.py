@@ -132,16 +132,19 @@ class BatchReader:
                 if row.finished and not (row.stopped or run.is_access_log):
                     self._batch.add_event(at, "recorder/crash", {"run": run.name}, row.id)
 
-    def finish(self) -> None:
-        """Call it once the batch is stored. Events and rows are let go, so that two batches are never in memory."""
-        self.deadline = self._batch.ids.deadline
-        unread = self.taken < len(self.events) or self._capped or not all(each.read.exhausted for each in self.sources)
-        ending = any(not (source.run.alive or source.row.finished) for source in self.sources)
-        self.more = not self.waiting and (unread or ending or self._batch.is_full or self.deadline == 1)
-        self._batch.release()
+    def release_events(self) -> None:
+        """Call it once they are paired. Their memory is then used again while it is in the processor's cache."""
         self.events = []
         for source in self.sources:
             source.read.events = []
+
+    def finish(self) -> None:
+        """Call it once the batch is stored. Its rows are let go, so that two batches are never in memory."""
+        self.deadline = self._batch.ids.deadline
+        unread = self.taken < len(self._run_ids) or self._capped or not all(each.read.exhausted for each in self.sources)
+        ending = any(not (source.run.alive or source.row.finished) for source in self.sources)
+        self.more = not self.waiting and (unread or ending or self._batch.is_full or self.deadline == 1)
+        self._batch.release()
 
     def _last_time(self, source: RunReader) -> int:
         at = source.read.events[-1].at if source.read.events else self.until

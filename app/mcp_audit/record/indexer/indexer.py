@@ -233,6 +233,7 @@ class Indexer:
             events.end_runs(pairing)
             pairing.expire(events.until if settled_until is None else min(events.until, settled_until))
         pairing.end()
+        events.release_events()
         if batch.set_aside:
             batch.counts["set_aside", ()] += len(batch.set_aside)
         self._writer.store_rows(connection, batch)

@@ -30,8 +30,6 @@ Conflict = Literal["replace", "add", "keep"]
 
 _SHORT_LIST = 200
 _ROWS_AT_ONCE = 16
-_WORTH_A_THREAD = 4000
-"""Values. Binding fewer takes about as long as handing them to aiosqlite's thread."""
 
 
 def speed_up_sqlite() -> None:
@@ -143,7 +141,8 @@ def command(connection: Connection, statement: str) -> None:
 
 
 def _for_each(connection: Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-    if rows and is_sqlite(connection) and len(rows) * len(rows[0]) < _WORTH_A_THREAD:
+    """Making a batch's rows takes longer than SQLite takes to write them, so aiosqlite's thread would gain nothing."""
+    if rows and is_sqlite(connection):
         if "sqlite3" not in connection.info:
             connection.info["sqlite3"] = await_(_driver(connection).cursor()).connection
         connection.info["sqlite3"].executemany(statement, rows)
