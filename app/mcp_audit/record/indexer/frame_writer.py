@@ -59,7 +59,10 @@ class FrameWriter:
         values: list[Any] = []
         for frame in rows:
             values += astuple(frame)
-            values[-2:] = self._own_text(frame) or (frame.head, frame.payload, None)
+            if (frame.head or frame.size >= _SHORTEST_FRAME) and (own := self._own_text(frame)):
+                values[-2:] = own
+            else:
+                values.append(None)
         sql.insert_values(connection, frame_rows, values)
 
     def store(self, connection: Connection) -> None:
@@ -76,8 +79,7 @@ class FrameWriter:
         """What is left of the head and the payload beside a template, and its id. None if the frame uses none."""
         head, rpc_id = frame.head or "", frame.rpc_id or ""
         payload: str = frame.payload or ""  # type: ignore[assignment]
-        if (size := len(head) + len(payload)) < _SHORTEST_FRAME:
-            return None
+        size = len(head) + len(payload)
         key = frame.session_id, frame.kind, not head, not payload
         if not (template := self._latest.get(key)):
             if frame.session_id:
