@@ -14,7 +14,7 @@ from mcp_audit.relay.redaction import commands, documents, encoded, members, pem
 from mcp_audit.relay.redaction.contexts import CONTEXTS
 from mcp_audit.relay.redaction.decoding import COLOUR_HINT, COLOURS, ENTITIES, FORM, JSON, PERCENT, Decoded, Encoding
 from mcp_audit.relay.redaction.name_hint import name_hint_in_parts
-from mcp_audit.relay.redaction.names import LONGEST, Names
+from mcp_audit.relay.redaction.names import LONGEST, Name, Names
 from mcp_audit.relay.redaction.prefilter import Prefilter
 from mcp_audit.relay.redaction.spans import Span, in_order, linear, options, position, regex, span_of
 from mcp_audit.relay.redaction.syntax import Syntax
@@ -174,9 +174,8 @@ class Detector:
                 continue
             raw = text[opening + 1 : closing]
             if len(raw) <= _LONGEST_NAME:
-                name = self.names.classify(COLOURS.plain(unescape(raw)) if b"\\" in raw else raw)
                 colon = _COLON.match(text, closing, closing + 4096)
-                if colon and name:
+                if colon and (name := self._name(raw)):
                     if text.startswith((b"{", b"["), colon.end()):
                         if opening < hidden_until:  # Reading each nested level again would take quadratic time.
                             continue
@@ -186,13 +185,18 @@ class Detector:
                     if spans and spans[0].start <= colon.end() + 1:
                         outside = spans[0].end if spans[0].quote else spans[0].end + 1
                 elif not colon:
-                    if name and b" " not in raw and (span := members.beside_name(text, opening, closing, name)):
+                    beside = None if b" " in raw else members.value_beside(text, opening, closing)
+                    if beside and (name := self._name(raw)) and (span := members.string_value(*beside, name)):
                         yield span
                     if opening >= read_as_command and _MAY_BEGIN_ARGUMENTS.match(raw):
                         spans, read_as_command = members.in_command(text, opening, self.names)
                         yield from spans
             if len(raw) >= 4:
                 yield from self._within(raw, opening + 1, JSON, level, hints if 2 * len(raw) > len(text) else None)
+
+    def _name(self, raw: bytes) -> Name | None:
+        """This is slow for a random string, so ask only where a name could stand."""
+        return self.names.classify(COLOURS.plain(unescape(raw)) if b"\\" in raw else raw)
 
     def _in_text(self, text: bytes, level: int, hints: Hints) -> Iterable[Span]:
         if hints is None or hints is _UNKNOWN:

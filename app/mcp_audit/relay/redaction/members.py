@@ -109,19 +109,19 @@ def _items(text: bytes, position: int) -> list[re.Match[bytes]]:
     return items
 
 
-def beside_name(text: bytes, opening: int, closing: int, name: Name) -> Span | None:
-    """The value for a name that is itself a value: in `{"name": …, "value": …}`, or in a list of two."""
+def value_beside(text: bytes, opening: int, closing: int) -> tuple[int, bytes] | None:
+    """The start and text of the value that a string names: in `{"name": …, "value": …}`, or in a list of two."""
     before = text[max(0, opening - 300) : opening]
     if _NAMING_KEY.search(before[-40:]):
         if after := _VALUE_AFTER.match(text, closing + 1, closing + _NEAR):
             start = after.end() + 1
-            return string_value(start, text[start : tokens.closing_quote(text, start - 1, len(text))], name)
+            return start, text[start : tokens.closing_quote(text, start - 1, len(text))]
         if earlier := _VALUE_BEFORE.search(before):
-            return string_value(opening - len(before) + earlier.start(1) + 1, earlier[1][1:-1], name)
+            return opening - len(before) + earlier.start(1) + 1, earlier[1][1:-1]
     elif before.rstrip().endswith(b"[") and (pair := _PAIR.match(text, closing + 1, closing + _NEAR)):
         value = pair[1][1:-1]
         if not values.is_identifier(value):  # A list of two names, such as a schema's `required`.
-            return string_value(pair.start(1) + 1, value, name)
+            return pair.start(1) + 1, value
     return None
 
 

@@ -254,7 +254,8 @@ def _in_pair(binding: Binding, end: int) -> Iterator[Span]:
         return
     pair = _VALUE_OF_PAIR.match(text, end, end + 400)
     if not pair or (_NEXT_PAIR.search(pair[0]) and b"<input" not in binding.before):
-        if text[end : end + 1] == b'"' and (span := members.beside_name(text, start - 1, end, binding.name)):
+        beside = members.value_beside(text, start - 1, end) if text[end : end + 1] == b'"' else None
+        if beside and (span := members.string_value(*beside, binding.name)):
             yield span
         pair = _VALUE_ABOVE.search(text, max(0, start - 300), start) if binding.before == b"name: " else None
     if pair:
