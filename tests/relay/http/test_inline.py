@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import weakref
 from functools import partial
 
@@ -9,12 +10,13 @@ import pytest
 
 from mcp_audit.base.settings import load, state
 from mcp_audit.protocol.layouts import KnownLayouts
-from mcp_audit.relay.http import inline, listener
+from mcp_audit.relay.http import http1, inline, listener
 from mcp_audit.relay.http.config import ProxyConfig
 from mcp_audit.relay.http.connection import Outbox
 from mcp_audit.relay.http.exchange import STOPPING
 from mcp_audit.relay.http.http1 import Http1Connection
 from mcp_audit.relay.http.proxy import Proxy
+from mcp_audit.relay.http.transport import IdlePool, Origin, UpstreamRequest
 from mcp_audit.relay.journal.recorder import Recorder
 from tests.support.upstream import call, http_request, result
 
@@ -130,3 +132,31 @@ async def test_a_layout_is_freed_once_it_is_forgotten(line):
     listener._layouts = KnownLayouts()
     gc.collect()
     assert layout() is None
+
+
+def read_reply(method, pieces, folder):
+    connection = Http1Connection(IdlePool(), None)
+    ScriptedTransport(connection, folder)
+    connection.write(UpstreamRequest(method, Origin("http", "server", None), b"/", [], b""))
+    for piece in pieces:
+        connection.data_received(piece)
+    body, failure = b"".join(connection.chunks), str(connection.failure)
+    return connection.status, list(connection.fields), body, connection.complete, connection.reusable, failure
+
+
+@pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK", b"HTTP/1.0 200 OK", b"HTTP/1.1 204 OK", b"\r\nHTTP/1.1 200 OK"])
+@pytest.mark.parametrize(
+    "field", [b"X: y", b"Connection: close", b"Transfer-Encoding: chunked", b"Content-Length: 5", b"Upgrade: h2c"]
+)
+async def test_a_reply_with_a_known_head_is_read_as_the_parser_reads_it(start, field, monkeypatch, tmp_path):
+    def reply(length, body):
+        return b"%b\r\n%b\r\nContent-Length: %b\r\n\r\n%b" % (start, field, length, body)
+
+    lengths, bodies = (b"5", b"05", b"0", b"+5", b"5 "), (b"hello", b"", b"hell", b"hello!", b"0\r\n\r\n")
+    for method, length, body, cut in itertools.product(("POST", "HEAD"), lengths, bodies, (0, 9, -2)):
+        sent = reply(length, body)
+        pieces = list(filter(None, (sent[:cut], sent[cut:])))
+        monkeypatch.setattr(http1, "_layouts", KnownLayouts())
+        expected = read_reply(method, pieces, tmp_path)
+        read_reply("POST", [reply(b"5", b"hello")], tmp_path)
+        assert read_reply(method, pieces, tmp_path) == expected, sent

@@ -170,3 +170,17 @@ def test_sigterm_lets_the_call_finish(home):
             head, _, body = whole_reply(sock).partition(b"\r\n\r\n")
         assert (b"connection: close" in head, json.loads(body)["id"]) == (True, 1)
         assert proxy.process.wait(60) == 0
+
+
+def test_sigterm_waits_for_the_body_of_a_request_whose_head_has_come(home):
+    with Scripted(answer) as server, Proxy(home, "--target", f"{server.url}/mcp") as proxy:
+        with warmed_up(proxy, server) as idle, warmed_up(proxy, server) as sock:
+            head, gap, body = http_request("/mcp", call("late")).partition(b"\r\n\r\n")
+            sock.sendall(head + gap)
+            idle.sendall(http_request("/mcp", call("after_the_head")))
+            whole_reply(idle)
+            proxy.process.terminate()
+            assert idle.recv(1) == b""
+            sock.sendall(body)
+            assert whole_reply(sock).startswith(b"HTTP/1.1 200")
+        assert proxy.process.wait(60) == 0

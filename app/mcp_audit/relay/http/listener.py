@@ -145,8 +145,11 @@ class ClientConnection(ReplyWriter):
 
     def shutdown(self) -> None:
         """Close now if idle, or else after the reply."""
-        if self._answering:
-            self._answering.keep_alive = False
+        if self._head_before_body:
+            head, self._head_before_body = self._head_before_body, b""
+            self._parser.feed_data(head)
+        if request := self._answering or next(iter(self._queue), None):
+            request.keep_alive = False
         else:
             self._close()
 
@@ -156,7 +159,7 @@ class ClientConnection(ReplyWriter):
 
     @property
     def is_idle(self) -> bool:
-        return self._answering is None and not self._queue
+        return not (self._answering or self._queue or self._head_before_body)
 
     def count_idle_second(self) -> None:
         """Called once a second, in place of a timer for each request."""

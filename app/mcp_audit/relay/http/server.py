@@ -144,6 +144,7 @@ class ProxyServer:
         """Let calls finish for a bounded time. Streams stay until then, since a call may need one."""
         for connection in list(self._connections):
             connection.shutdown()
+        await asyncio.sleep(0)  # Requests that have just arrived become calls.
         while self.proxy.has_calls() and time.monotonic() < deadline and not self.force_exit:
             await asyncio.sleep(0.05)
         for task in self._tasks:
