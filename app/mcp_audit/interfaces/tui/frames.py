@@ -14,7 +14,7 @@ from mcp_audit.interfaces.tui.listing import TableScreen
 from mcp_audit.interfaces.tui.paint import Span, Spans, Tone
 from mcp_audit.interfaces.tui.table import Column
 from mcp_audit.interfaces.tui.view import Target
-from mcp_audit.protocol.constants import FAILURES
+from mcp_audit.protocol.constants import ANSWERED, FAILURES
 from mcp_audit.record.search import matches
 from mcp_audit.record.store.queries import cursor_of
 from mcp_audit.record.store.views import Frame, Page, Session
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mcp_audit.interfaces.tui.app import Viewer
 
 _PREVIEW = 16_000
-_ANSWERED = ("ok", "tool_error", "rpc_error", "unsupported")
+_ANSWERED = (*ANSWERED, "unsupported")
 _TONES: dict[str, Tone] = {"stderr": "warn", "invalid": "bad", "req": "key", "resp": "plain", "notif": "accent"}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, and_, exists, false, func, or_, select, text
 
+from mcp_audit.protocol.constants import MESSAGE_KINDS
 from mcp_audit.record.store.health import SET_ASIDE
 from mcp_audit.record.store.schema import calls, frames
 from mcp_audit.record.store.schema.traffic import ODD_KIND
@@ -37,7 +38,7 @@ def frames_for(gates: Collection[str]) -> Condition:
     cut, unreadable = frames.c.truncated, frames.c.kind == "invalid"
     wanted: list[Condition] = [false()]
     if not _NOT_BY_RULES.issuperset(gates):
-        wanted.append(and_(cut, frames.c.kind.in_(("req", "resp", "notif", "invalid"))))
+        wanted.append(and_(cut, frames.c.kind.in_((*MESSAGE_KINDS, "invalid"))))
     if "drift" in gates:
         call = calls.alias()
         defines = exists().where(call.c.id == frames.c.call_id, call.c.method.in_(_DEFINING))

@@ -141,7 +141,9 @@ class BatchReader:
     def finish(self) -> None:
         """Call it once the batch is stored. Its rows are let go, so that two batches are never in memory."""
         self.deadline = self._batch.ids.deadline
-        unread = self.taken < len(self._run_ids) or self._capped or not all(each.read.exhausted for each in self.sources)
+        unread = (
+            self.taken < len(self._run_ids) or self._capped or not all(each.read.exhausted for each in self.sources)
+        )
         ending = any(not (source.run.alive or source.row.finished) for source in self.sources)
         self.more = not self.waiting and (unread or ending or self._batch.is_full or self.deadline == 1)
         self._batch.release()

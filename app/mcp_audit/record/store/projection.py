@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, literal_column, null
 
 from mcp_audit.base import times
 from mcp_audit.base.times import to_datetime
+from mcp_audit.protocol.constants import MESSAGE_KINDS
 from mcp_audit.protocol.jsontext import has_non_finite
 from mcp_audit.protocol.rows import FROM_FILE, IDLE_GAP, IMPORTED, VERIFIED, SessionRow
 from mcp_audit.record.store import payloads
@@ -37,7 +38,7 @@ _FROM_PAYLOADS = frozenset({"payload", "head", "blob_id", "error", "subject"})
 _COPIED = [
     name for name in Session.__struct_fields__ if name not in ("verified", "imported") and not name.endswith("_at")
 ]
-_JSON_KINDS = frozenset({"req", "resp", "notif", "event", "trail"})
+_JSON_KINDS = frozenset({*MESSAGE_KINDS, "event", "trail"})
 _encode = msgspec.json.encode
 
 
