@@ -1,6 +1,7 @@
 """Settings of the interpreter and its libraries, for our own processes."""
 
 import gc
+import os
 import sys
 from contextlib import suppress
 
@@ -24,6 +25,12 @@ def tune_for_throughput(spare_bytes: int = 16 * 2**20) -> None:
     _glibc("mallopt", _M_TRIM_THRESHOLD, spare_bytes)
     _glibc("mallopt", _M_MMAP_THRESHOLD, 2 * 2**20)
     _glibc("mallopt", _M_ARENA_MAX, 1)
+
+
+def yield_to_indexer() -> None:
+    """On a core that both keep busy, the indexer needs the larger share, or the journal grows until it is full."""
+    if sys.platform != "win32":
+        os.nice(2)
 
 
 def stop_sqlite_memory_statistics() -> None:

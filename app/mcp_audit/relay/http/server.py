@@ -16,7 +16,7 @@ from typing import Final
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings
 from mcp_audit.base.text import printable
-from mcp_audit.base.tuning import tune_for_throughput
+from mcp_audit.base.tuning import tune_for_throughput, yield_to_indexer
 from mcp_audit.relay.bridge.forwarding import ForwardingAddress
 from mcp_audit.relay.http import inline
 from mcp_audit.relay.http.config import ProxyConfig, Restrictions
@@ -63,6 +63,7 @@ class ProxyServer:
         _log_redacted(self.proxy)
         _allow_many_sockets()
         tune_for_throughput()
+        yield_to_indexer()
         # The handlers stay afterwards, while the journal is being indexed.
         for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
             if hasattr(signal, name):
