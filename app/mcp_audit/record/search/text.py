@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from sqlalchemy import (
@@ -51,11 +52,8 @@ class Search:
         self._reported = False
         self._blob_matches: dict[int, bool] = {}
         self._clues = {clue for needle in term.needles for clue in needle.clues}
-        self._likely = or_(
-            frames.c.blob_id.is_not(None),
-            _has_escaped_ascii(connection),
-            *(may_hold(connection, frames.c.payload, clue) for clue in self._clues),
-        )
+        in_payload = sql.reading_once(connection, frames.c.payload, partial(self._may_match, connection))
+        self._likely = or_(frames.c.blob_id.is_not(None), in_payload)
         self._not_ruled_out: Condition = true()
         known = Conditions(connection).known
         methods, tools = (known(field, term.in_name) if term.reads_names else [] for field in ("method", "tool"))
@@ -102,6 +100,10 @@ class Search:
         if isinstance(term, RecordText) and (finished or found_any) and not self._reported:
             self._reported = True
             await term.secrets.report_missing_key(literals(term), found_any)
+
+    def _may_match(self, connection: Connection, payload: ColumnElement[str]) -> Condition:
+        clues = (may_hold(connection, payload, clue) for clue in self._clues)
+        return or_(_has_escaped_ascii(connection, payload), *clues)
 
     def _in_payloads(self, connection: Connection, rows: Select[Any]) -> set[int]:
         likely = rows.add_columns(*frames.c["rpc_id", "payload", "blob_id", "blob_at", "size"]).where(self._likely)
@@ -173,24 +175,24 @@ class ArgumentSearch(Search):
     def narrow(self, connection: Connection, source: FromClause, window: Condition) -> Condition:
         in_window = select(calls.c.id).select_from(source).where(window).correlate(None)
         requests = select(frames.c.call_id).where(frames.c.call_id.in_(in_window), frames.c.kind == "req")
-        hits = self._in_payloads(connection, requests.where(self._may_have_value(connection)))
+        hits = self._in_payloads(connection, requests)
         return negated_if(self._term.negated, sql.among(connection, calls.c.id, hits))
 
-    def _may_have_value(self, connection: Connection) -> Condition:
+    def _may_match(self, connection: Connection, payload: ColumnElement[str]) -> Condition:
         assert isinstance(self._term, Argument)
-        clues, payload = [test.clue() for test in self._term.tests], frames.c.payload
+        may_have_name, clues = super()._may_match(connection, payload), [test.clue() for test in self._term.tests]
         if not all(clues):
-            return true()
+            return may_have_name
         size = func.length(cast(payload, LargeBinary)) if sql.is_sqlite(connection) else func.octet_length(payload)
         is_not_ascii = func.length(payload) < size
         holds_clue = (may_hold(connection, payload, clue) for clue in (*clues, "\\u"))
-        return or_(frames.c.blob_id.is_not(None), is_not_ascii, *holds_clue)
+        return and_(or_(is_not_ascii, *holds_clue), may_have_name)
 
 
-def _has_escaped_ascii(connection: Connection) -> Condition:
+def _has_escaped_ascii(connection: Connection, payload: ColumnElement[str]) -> Condition:
     if sql.is_sqlite(connection):
-        return frames.c.payload.bool_op("GLOB")(f"*{ESCAPED_ASCII[1:]}*")
-    return and_(func.strpos(frames.c.payload, "\\u00") > 0, frames.c.payload.regexp_match(ESCAPED_ASCII))
+        return payload.bool_op("GLOB")(f"*{ESCAPED_ASCII[1:]}*")
+    return and_(func.strpos(payload, "\\u00") > 0, payload.regexp_match(ESCAPED_ASCII))
 
 
 def may_hold(connection: Connection, column: ColumnElement[str], clue: str) -> Condition:

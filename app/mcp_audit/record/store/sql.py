@@ -1,7 +1,7 @@
 """The few statements that differ between SQLite and PostgreSQL, or that must be fast."""
 
 import sqlite3
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, reduce
 from operator import iadd
 from typing import Any, Literal
@@ -58,6 +58,16 @@ def listed(connection: Connection, column: ColumnElement[Any], values: Collectio
     if is_sqlite(connection):
         return func.json_each(msgspec.json.encode(list(values)).decode()).table_valued("value")
     return func.unnest(literal(list(values), ARRAY(column.type))).table_valued("value").render_derived()
+
+
+def reading_once(
+    connection: Connection, text: ColumnElement[str], condition: Callable[[ColumnElement[str]], Condition]
+) -> Condition:
+    """A condition that mentions a frame's head or payload several times. SQLite would put it together each time."""
+    if not is_sqlite(connection):
+        return condition(text)
+    read = select(text.label("text")).correlate_except(None).subquery()
+    return select(condition(read.c.text)).select_from(read).scalar_subquery()
 
 
 def add_keep_row(driver_connection: Any, info: dict[str, Any]) -> None:
