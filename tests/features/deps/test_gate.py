@@ -58,6 +58,35 @@ def test_local_package_is_not_taken_for_the_registrys(audited, offline, project,
     assert audited(write(project, files))["vulnerabilities"] == []
 
 
+def published_with(**config):
+    return lock(entry(name="bad")) | {"package.json": entry(name="bad", publishConfig=config)}
+
+
+def python_project(more):
+    return {"pyproject.toml": f'[project]\nname = "bad"\nversion = "1.0.0"\n{more}'}
+
+
+@pytest.mark.parametrize(
+    ("files", "is_sent"),
+    [
+        (published_with(access="public", registry="https://registry.npmjs.org/"), True),
+        (published_with(access="restricted"), False),
+        (published_with(registry="https://npm.example.com"), False),
+        ({"package.json": entry(name="bad", publishConfig={"access": "restricted"})}, False),
+        (lock(entry(needs="bad"), {"libs/bad": entry()}, bad={"link": True, "resolved": "libs/bad"}), False),
+        (python_project(""), True),
+        (python_project('classifiers = ["Private :: Do Not Upload"]'), False),
+        (python_project("[tool.uv]\npackage = false"), False),
+        (python_project("[tool.pdm]\ndistribution = false"), False),
+    ],
+)
+def test_private_name_is_not_sent_to_osv(command, osv, project, monkeypatch, files, is_sent):
+    bodies, answer = [], osv.answer
+    monkeypatch.setattr(osv, "answer", lambda path, body: bodies.append(body) or answer(path, body))
+    assert command(write(project, files)).code == 0
+    assert ('"bad"' in json.dumps(bodies)) == is_sent
+
+
 def test_registry_copy_of_a_private_name_is_still_reported(audited, offline, project):
     dump(offline[1], advisory("MAL-1", "bad"))
     files = lock(entry(name="bad", needs="web", private=True), web=entry(needs="bad"), bad=entry())

@@ -13,6 +13,8 @@ from mcp_audit.features.deps.folder import Folder, broken
 from mcp_audit.features.deps.graph import Edge
 from mcp_audit.features.deps.syntax import parse_yaml
 
+_PUBLIC_REGISTRY = re.compile(r"https?://registry\.(npmjs\.(org|com)|yarnpkg\.com)(/|$)", re.IGNORECASE)
+
 
 class Manifest(msgspec.Struct, rename="camel", omit_defaults=True):
     """The fields of package.json that decide what is installed. An entry of a lock has the same."""
@@ -20,6 +22,7 @@ class Manifest(msgspec.Struct, rename="camel", omit_defaults=True):
     name: str = ""
     version: str = ""
     private: Any = None
+    publish_config: Any = None
     dependencies: dict[str, str] = {}
     dev_dependencies: dict[str, str] = {}
     optional_dependencies: dict[str, str] = {}
@@ -27,6 +30,14 @@ class Manifest(msgspec.Struct, rename="camel", omit_defaults=True):
     peer_dependencies_meta: dict[str, Any] = {}
     overrides: dict[str, Any] = {}
     workspaces: Any = None  # npm copies it into the lock unchecked, from dependencies too.
+
+    def __post_init__(self) -> None:
+        """A package that is not published openly on npmjs is private. npm must not get the project's settings."""
+        config, self.publish_config = self.publish_config, None
+        if isinstance(config, dict):
+            is_elsewhere = not _PUBLIC_REGISTRY.match(str(config.get("registry", "https://registry.npmjs.org")))
+            if is_elsewhere or config.get("access") == "restricted":
+                self.private = True
 
     @classmethod
     def of(cls, folder: Folder, member: str = "") -> "Manifest | None":

@@ -49,6 +49,7 @@ class _Project(msgspec.Struct, rename="kebab"):
 
 
 class _Uv(msgspec.Struct, rename="kebab"):
+    package: bool = True
     dev_dependencies: list[str] = []
     override_dependencies: list[Any] = []
     sources: dict[str, Any] = {}
@@ -82,6 +83,7 @@ class _Poetry(msgspec.Struct, rename="kebab"):
 
 
 class _Pdm(msgspec.Struct, rename="kebab"):
+    distribution: bool = True
     dev_dependencies: dict[str, list[str]] = {}
     resolution: dict[str, Any] = {}
 
@@ -112,7 +114,8 @@ class Pyproject(msgspec.Struct, rename="kebab"):
     def is_private(self) -> bool:
         poetry = self.tool.poetry or _Poetry()
         classifiers = self.project.classifiers + poetry.classifiers
-        return not poetry.package_mode or any(each.startswith("Private ::") for each in classifiers)
+        is_package = poetry.package_mode and self.tool.uv.package and self.tool.pdm.distribution
+        return not is_package or any(each.startswith("Private ::") for each in classifiers)
 
     def python(self) -> str:
         """The range of Python versions that the project supports."""
