@@ -104,10 +104,15 @@ def test_poetrys_own_conditions(command, offline, project, condition, code):
 def test_declared_member_is_audited_in_any_folder(audited, project, member):
     write(project, CLEAN | {"pnpm-workspace.yaml": f"packages: ['{member}']"})
     write(project / member, SIMPLE | {"package.json": {}})
-    write(project / "tests/old", SIMPLE)
-    report = audited(project)
-    assert files_of(report) == [f"{member}/package-lock.json"]
-    assert "tests/old/package-lock.json" in " ".join(report["notes"])
+    assert files_of(audited(project)) == [f"{member}/package-lock.json"]
+
+
+@pytest.mark.parametrize("folder", ["tests/e2e", "test", "fixtures", "servers/docs", "build", "dist"])
+@pytest.mark.parametrize("files", [SIMPLE, {"requirements.txt": PINNED}])
+def test_gate_looks_into_a_folder_of_any_name(command, offline, project, folder, files):
+    write(write(project, CLEAN) / folder, files)
+    assert command(project, *offline, "--fail-on", "low").code == 1
+    assert command(project, *offline, "--fail-on", "low", "--exclude", folder).code == 0
 
 
 @pytest.mark.parametrize(

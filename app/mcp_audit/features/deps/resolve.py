@@ -18,7 +18,6 @@ from mcp_audit.features.deps.ranges import parse_version
 from mcp_audit.features.deps.sources import Local, PublishedPackage, Source
 
 _INSTALLED_FOLDERS = {"node_modules", "venv", "site-packages"}
-_SKIPPED_FOLDERS = {"dist", "build", "test", "tests", "fixtures", "docs"}
 
 
 @asynccontextmanager
@@ -105,29 +104,20 @@ async def _tree(top: Folder, exclude: Sequence[str]) -> Graph:
 def _folders(top: Folder, exclude: Sequence[str], notes: list[str]) -> Iterator[Folder]:
     """The folders to audit, parents first. What is left out is added to `notes`."""
     members: set[Path] = set()
-    skipped: set[Path] = set()
-    skipped_locks: list[str] = []
     excluded = tuple(Path(glob.escape(str(top.path)), each).as_posix() for each in exclude)
     if exclude:
         notes.append(f"Left out by --exclude: {', '.join(exclude)}.")
     for name, children, files in os.walk(top.path):
         folder = Folder(Path(name), top.top, excluded)
-        path, relative = folder.path, folder.path.relative_to(top.path)
-        if path != top.path and path not in members and (path.name in _SKIPPED_FOLDERS or path.parent in skipped):
-            skipped.add(path)
-            skipped_locks += [(relative / lock).as_posix() for lock in npm.locks(folder) + python.locks(folder)]
-        else:
-            for ecosystem in (npm, python):
-                with suppress(AuditError):  # A broken manifest is reported when its project is read.
-                    members.update(path / member for member in ecosystem.members(folder))
-            yield folder
+        path = folder.path
+        for ecosystem in (npm, python):
+            with suppress(AuditError):  # A broken manifest is reported when its project is read.
+                members.update(path / member for member in ecosystem.members(folder))
+        yield folder
         is_environment = "pyvenv.cfg" in files and path != top.path
         unwanted = {each for each in children if is_environment or each[0] == "." or each in _INSTALLED_FOLDERS}
         unwanted -= {each for each in unwanted if any(member.is_relative_to(path / each) for member in members)}
         children[:] = sorted(each for each in children if each not in unwanted and not folder.excludes(each))
-    if skipped_locks:
-        more = f", and {len(skipped_locks) - 10} more" if len(skipped_locks) > 10 else ""
-        notes.append(f"These locks were skipped; audit each by its path: {', '.join(skipped_locks[:10])}{more}.")
 
 
 def _require_coverage(graph: Graph, name: str) -> None:
