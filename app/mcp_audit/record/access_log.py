@@ -50,17 +50,26 @@ class AccessLog:
         self._recent: dict[object, tuple[float, float]] = {}
         """When each folded entry was written, and when it was last repeated."""
 
-    async def add(self, topic: Topic, visitor: Visitor, details: dict[str, str | None], credential: str = "") -> None:
-        """`details` may hold secrets, among them the visitor's `credential`. Nothing is written to a backup."""
+    async def add(self, topic: Topic, visitor: Visitor, details: dict[str, str | None], credential: str = "") -> bool:
+        """Returns False if the entry is needed and cannot be written. A backup needs none.
+
+        `details` may hold secrets, among them the visitor's `credential`.
+        """
         given = {name: text for name, text in details.items() if text}
         key = topic, visitor, hash(tuple(given.items()))
-        if not self._is_for_own_record() or (topic in _FOLDED and self._repeats(key)):
-            return
+        if not self._is_for_own_record() or self._repeats(key):
+            return True
         if "q" in given:
             given["q"] = await self._without_secret_terms(self._without_erased_terms(given["q"]))
         fields = {name: self._redacted(text, credential) for name, text in (asdict(visitor) | given).items() if text}
-        if not self._journal.write(topic, fields):
-            self._recent.pop(key, None)
+        if self._repeats(key):  # The same read was logged during the wait above.
+            return True
+        is_written = self._journal.write(topic, fields)
+        if is_written and topic in _FOLDED:
+            self._recent[key] = time.monotonic(), time.monotonic()
+            if len(self._recent) > _MOST_REMEMBERED:
+                del self._recent[next(iter(self._recent))]
+        return is_written
 
     def keep_out(self, texts: list[str]) -> None:
         """Whoever checks an erasure searches for the erased text, and that must not bring it back."""
@@ -84,11 +93,9 @@ class AccessLog:
 
     def _repeats(self, key: object) -> bool:
         now, earlier = time.monotonic(), self._recent.pop(key, None)
-        repeats = earlier is not None and now - earlier[0] < _LONGEST_FOLD_SECONDS and now - earlier[1] < _PAUSE_SECONDS
-        self._recent[key] = (earlier[0] if earlier and repeats else now), now
-        if len(self._recent) > _MOST_REMEMBERED:
-            del self._recent[next(iter(self._recent))]
-        return repeats
+        if earlier and now - earlier[0] < _LONGEST_FOLD_SECONDS and now - earlier[1] < _PAUSE_SECONDS:
+            self._recent[key] = earlier[0], now
+        return key in self._recent
 
     @property
     def _erased_file(self) -> Path:

@@ -1,13 +1,17 @@
 """The access log, through the API and commands."""
 
 import asyncio
+import errno
+import os
 import shutil
 import sqlite3
 from contextlib import closing
 
+import pytest
 from click.testing import CliRunner
 
 import mcp_audit
+from mcp_audit.base.settings import state
 from mcp_audit.base.users import local_user
 from mcp_audit.interfaces.cli.main import cli
 from mcp_audit.record import access_log
@@ -37,6 +41,27 @@ def command(*words):
     done = CliRunner().invoke(cli, list(map(str, words)), catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done
+
+
+@pytest.mark.parametrize("has_entries", [False, True])
+async def test_api_shows_nothing_that_it_cannot_log(settings, monkeypatch, has_entries):
+    def no_space(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    pay(settings)
+    async with serving(settings, readers=READERS) as client:
+        await client.get("calls/2" if has_entries else "pulse", headers=client.admin)
+        await client.get("pulse", headers=client.admin)
+        files = set(state.journal_folder(settings).iterdir())
+        with monkeypatch.context() as disk:
+            disk.setattr(os, "write", no_space)
+            paths = "calls/1", "calls/1", "calls?q=zoe", "calls?q=zoe", "export?format=csv"
+            answers = await asyncio.gather(*(client.get(path, headers=key_of("audrey")) for path in paths))
+            assert [(each.status_code, "access log" in each.text) for each in answers] == [(503, True)] * 5
+            assert (await client.get("calls/1", headers=key_of("stranger"))).status_code == 401
+        assert set(state.journal_folder(settings).iterdir()) <= files
+        assert "zoe" in (await client.get("calls/1", headers=key_of("audrey"))).text
+    assert "GET calls/1" in str(await entries(settings))
 
 
 async def test_reads_are_folded_and_exports_and_refusals_are_named(any_settings):

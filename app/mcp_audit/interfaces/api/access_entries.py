@@ -9,12 +9,14 @@ from mcp_audit.interfaces.api.endpoint import PREFIX, Endpoint, query
 from mcp_audit.interfaces.api.readers import NotSignedInError, Reader
 from mcp_audit.record.access_log import Visitor
 from mcp_audit.record.opening import OpenRecord
+from mcp_audit.record.store.errors import UnavailableError
 from mcp_audit.relay.http.callers import KEY_FIELD
 
 _LOGGED_PARAMETERS: Final = ("format", "a", "b", "target")
 
 
 async def log_request(request: Request, endpoint: Endpoint, address: str, error: BaseException | None) -> None:
+    """Raises UnavailableError if the answer must be withheld, because its entry cannot be written."""
     record: OpenRecord | None = request.app.state.record
     reader: Reader | None = getattr(request.state, "reader", None)
     credential = request.headers.get("authorization", "").rpartition(" ")[2]
@@ -34,6 +36,9 @@ async def log_request(request: Request, endpoint: Endpoint, address: str, error:
     if isinstance(error, ForbiddenError) or (isinstance(error, NotFoundError) and reader.scope):
         reason = str(error) if isinstance(error, ForbiddenError) else "It is outside the scope, or does not exist."
         await record.access_log.add("access/denied", visitor, {**details, "reason": reason}, credential)
-    elif endpoint.access and endpoint.access.event:
+    elif endpoint.access and (event := endpoint.access.event):
         outcome = "failed" if error else None
-        await record.access_log.add(endpoint.access.event, visitor, {**details, "outcome": outcome}, credential)
+        is_logged = await record.access_log.add(event, visitor, {**details, "outcome": outcome}, credential)
+        # A replay has been sent by now, and an error would invite sending it again.
+        if not (is_logged or error or event == "access/replay"):
+            raise UnavailableError("The access log cannot be written, so reads are refused. Is the disk full?")

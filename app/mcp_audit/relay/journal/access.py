@@ -1,4 +1,4 @@
-"""The journal of the access log. Writing to it waits for no database, and its failure stops no read."""
+"""The journal of the access log. Writing to it waits for no database."""
 
 import logging
 from typing import Any

@@ -9,7 +9,7 @@ import os
 import struct
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Final
 
@@ -96,17 +96,21 @@ class Journal:
         self.fill = backlog_share(folder, limit)
         """The share of the room for unindexed traffic that is in use."""
         self._owner = run_lock(folder, self.run)
-        self._owner.acquire()
         self._writing = threading.Lock()
         self._closed = threading.Event()
         self._retired: list[int] = []
         self._file = -1
         self._number = self._size = self._missed = 0
         self._unsynced = False
-        # Written now, because overwriting it later needs no room on a full disk.
-        self._missed_file = private(str(folder / f"{self.run}.missed"), _FLAGS)
-        os.write(self._missed_file, COUNT.pack(0))
-        self._rotate()
+        with ExitStack() as on_failure:  # On a full disk, each attempt would leave files and a descriptor behind.
+            on_failure.callback(self._remove_files)
+            on_failure.enter_context(self._owner)
+            # Written now, because overwriting it later needs no room on a full disk.
+            self._missed_file = private(str(folder / f"{self.run}.missed"), _FLAGS)
+            on_failure.callback(os.close, self._missed_file)
+            os.write(self._missed_file, COUNT.pack(0))
+            self._rotate()
+            on_failure.pop_all()
         self._syncer = threading.Thread(target=self._sync_each_second, name="journal-sync", daemon=True)
         self._syncer.start()
 
@@ -148,6 +152,11 @@ class Journal:
             self._size = 0
         self._sync()
         self._owner.release()
+
+    def _remove_files(self) -> None:
+        with suppress(OSError):
+            for path in self._folder.glob(f"{self.run}.*"):
+                path.unlink(missing_ok=True)
 
     def _rotate(self) -> None:
         path = segment_path(self._folder, self.run, self._number + 1)
