@@ -93,6 +93,23 @@ async def test_only_what_differs_is_stored_wherever_the_id_stands(settings, orde
         assert await scalar(record, last.format("frames")) == sent
 
 
+async def test_a_check_can_read_a_frame_from_an_earlier_batch_of_its_transaction(settings):
+    def tools(number, *names):
+        return result(number, tools=[{"name": name, "inputSchema": {"type": "object"}} for name in names])
+
+    async with open_store(settings) as record:
+        with Traffic(settings) as traffic:
+            for number in range(100, 112):
+                traffic.http(request("tools/list", number, _meta=stateless())).reply(tools(number, "read"))
+            slow = traffic.http(request("tools/list", 112, _meta=stateless()))
+            repeated_calls(traffic, 1500, caller="bob")
+            slow.reply(tools(112, "read", "added"))
+        await record.indexer.catch_up()
+        assert await execute(record, "SELECT rule, tool FROM findings WHERE kind = 'drift'") == [
+            ("tool-added", "added")
+        ]
+
+
 async def test_a_change_to_shared_text_is_found(settings):
     async with open_store(settings) as record:
         with Traffic(settings) as traffic:

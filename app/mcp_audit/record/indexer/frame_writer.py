@@ -1,6 +1,7 @@
 """Writes frames. In SQLite, the text that a session's frames begin and end with is stored once, as a *template*.
 
-Each frame that uses a template holds all of the template's text. So once no frame has a text, no template has it.
+Each frame that uses a template holds all of the template's text. Erasing a text from every frame therefore removes
+it from the templates too.
 """
 
 from bisect import bisect_left
@@ -33,6 +34,9 @@ class _Template(Struct, gc=False):
     """0 until a frame uses it."""
     last_frame: int = 0
 
+    def row(self) -> tuple[int | str, ...]:
+        return self.id, self.last_frame, self.head_start, self.head_end, self.payload_start, self.payload_end
+
     def narrowed(self, head: str, payload: str) -> "_Template":
         """What it has in common with these texts."""
         return _Template(
@@ -46,6 +50,7 @@ class FrameWriter:
         self.reset()
 
     def reset(self) -> None:
+        self._new: list[_Template] = []
         self._used: dict[int, _Template] = {}
         self._forget_templates()
 
@@ -60,16 +65,17 @@ class FrameWriter:
         for frame in rows:
             values += astuple(frame)
             if (frame.head or frame.size >= _SHORTEST_FRAME) and (own := self._own_text(frame)):
-                values[-2:] = own
+                values[-2:] = own  # The head and the payload are replaced, and the template's id is added.
             else:
                 values.append(None)
         sql.insert_values(connection, frame_rows, values)
+        new, self._new = self._new, []
+        sql.insert(connection, templates, [each.row() for each in new])  # The next batch may read these frames.
 
     def store(self, connection: Connection) -> None:
-        """Call it before the transaction ends."""
+        """Note each template's last frame. Call it before the transaction ends."""
         used, self._used = self._used.values(), {}
-        rows = [(each.id, each.last_frame, *astuple(each)[:4]) for each in used]
-        sql.upsert(connection, templates, rows)
+        sql.upsert(connection, templates, [each.row() for each in used])
 
     def _forget_templates(self) -> None:
         self._latest: dict[tuple[str | None, str, bool, bool], _Template] = {}
@@ -98,8 +104,9 @@ class FrameWriter:
             if template.matches < _MATCHES_BEFORE_STORING or shared < _SHORTEST_TEMPLATE:
                 return None
             template.id = frame.id
+            self._new.append(template)
         template.last_frame, self._used[template.id] = frame.id, template
-        return frame.head and own_head, (own_payload if payload else frame.payload), template.id  # type: ignore[return-value]
+        return None if frame.head is None else own_head, None if frame.payload is None else own_payload, template.id
 
 
 def _with_id_marked(payload: str, rpc_id: str) -> str:
