@@ -29,8 +29,9 @@ def tune_for_throughput(spare_bytes: int = 16 * 2**20) -> None:
 
 def yield_to_indexer() -> None:
     """On a core that both keep busy, the indexer needs the larger share, or the journal grows until it is full."""
-    if sys.platform != "win32":
-        os.nice(2)
+    if sys.platform == "linux":  # There it holds for this thread alone, so a restarted indexer does not inherit it.
+        with suppress(OSError):
+            os.nice(2)
 
 
 def stop_sqlite_memory_statistics() -> None:

@@ -1,6 +1,7 @@
 import itertools
 import signal
 import sqlite3
+import sys
 import threading
 import time
 from collections import Counter
@@ -374,3 +375,14 @@ def test_a_key_in_the_targets_path_is_used_and_reaches_no_file(home, server):
 def has_stopped_listening(proxy):
     sockets = proxy.family()[0].net_connections()
     return not any(found.status == "LISTEN" and found.laddr.port == proxy.port for found in sockets)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux gives each thread a priority of its own.")
+@pytest.mark.parametrize(
+    ("server_setting", "lowered_by"), [('target = "http://127.0.0.1:1"', 2), ('command = ["cat"]', 0)]
+)
+def test_the_relay_yields_to_the_indexer_unless_stdio_servers_would_inherit_that(home, server_setting, lowered_by):
+    own = psutil.Process().nice()
+    with Proxy(home, config=f"[servers.one]\n{server_setting}") as proxy:
+        relay, *others = proxy.family()
+        assert (relay.nice(), {each.nice() for each in others}) == (min(own + lowered_by, 19), {own})

@@ -63,7 +63,8 @@ class ProxyServer:
         _log_redacted(self.proxy)
         _allow_many_sockets()
         tune_for_throughput()
-        yield_to_indexer()
+        if not self.proxy.config.has_commands:  # Those servers would inherit the lower priority.
+            yield_to_indexer()
         # The handlers stay afterwards, while the journal is being indexed.
         for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
             if hasattr(signal, name):
