@@ -39,7 +39,7 @@ class Layout:
         self.varying = [name for name, value in fields if value is VARIES]
         self.may_repeat = UNIQUE_NAMES.isdisjoint(self.varying)
         self.start_line = start_line
-        """A request's path, query and keep-alive. A reply's status, if the reply can be read without the parser."""
+        """A request's path and query, or a reply's status, and then whether the connection is kept alive."""
         self.derived: Any = None
         """What the relay has worked out: a request's `Admission`, or a reply's `ReplyHead` and forwarded layout."""
         self.recorded: RedactedText = None, b""

@@ -48,7 +48,7 @@ class PlainCalls:
         self._batch = batch
 
     def take(self, parsed: ParsedEvent) -> bool:
-        """Pair the event if it is part of a plain call. Otherwise nothing is paired, and it gives False."""
+        """Pair the event if it is part of a plain call. If not, it gives False, and may have moved the open calls."""
         event = parsed.event
         key = parsed.run_id, event.channel
         if type(event) is Opened:
@@ -59,7 +59,9 @@ class PlainCalls:
             self._moved.pop(key, None)  # The rest of this exchange is left to the general code.
             return False
         self._reply(parsed, event, plain)
-        if event.end and not self._open.pop(key, None):
+        if event.end and key in self._open:
+            del self._open[key]
+        elif event.end:
             self._state.close(self._moved.pop(key).channel)
         return True
 
@@ -119,7 +121,7 @@ class PlainCalls:
                 number, batch.node_id, parsed.run_id, session.id, channel.exchange_id, at, "s2c", kind, body.size
             )
             frame.http_status, frame.call_id, frame.head = 200, call.id, head
-            if head or call.id not in batch.calls:
+            if head or call.id not in batch.calls:  # The reply may have begun in an earlier batch.
                 self._calls.attach(frame, call.id, channel)
                 channel.last_call_id, head = call.id, None
             if message and message.method:

@@ -94,7 +94,8 @@ class BatchReader:
         """An event that may follow from another node's traffic waits until that node has got as far."""
         unpaired = map(parse_event, self._run_ids, self.events)
         plain, following = pairing.feed_while_plain(unpaired)
-        if rest := _enough_for_a_batch(chain([following], unpaired)) if following else []:
+        rest = _enough_for_a_batch(chain([following], unpaired)) if following else []
+        if rest:
             fetch_for(rest)
         self.taken = plain + pairing.feed_until_full(rest, settled_until)
         self.waiting = self.taken < plain + len(rest) and not self._batch.is_full

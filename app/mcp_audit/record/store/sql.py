@@ -151,7 +151,7 @@ def command(connection: Connection, statement: str) -> None:
 
 
 def _for_each(connection: Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-    """Making a batch's rows takes longer than SQLite takes to write them, so aiosqlite's thread would gain nothing."""
+    """SQLite writes on the caller's thread. That is quicker than a trip to aiosqlite's, and than making the rows."""
     if rows and is_sqlite(connection):
         if "sqlite3" not in connection.info:
             connection.info["sqlite3"] = await_(_driver(connection).cursor()).connection

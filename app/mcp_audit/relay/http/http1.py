@@ -10,7 +10,7 @@ from mcp_audit.relay.http.headers import Fields, joined
 from mcp_audit.relay.http.server_connection import UNREAD_LIMIT, ServerConnection
 from mcp_audit.relay.http.transport import IdlePool, UpstreamRequest
 
-_OTHER_ENDINGS = b"transfer-encoding", b"upgrade"
+_KEPT_OPEN_OK = 200, True
 _layouts = KnownLayouts()
 
 
@@ -51,14 +51,17 @@ class Http1Connection(ServerConnection):
         return self._wake()
 
     def _read_without_parser(self, data: bytes) -> bool:
-        """Take a whole reply with a known layout and a stated length. False if `data` is anything else."""
+        """Take a whole reply with a known layout and a stated length. False if `data` is anything else.
+
+        The parser has refused any layout with both a length and chunks.
+        """
         end = data.find(b"\r\n\r\n")
         fields = _layouts.find(data[:end]) if end > 0 else None
-        if not (fields and fields.layout.start_line):
+        if not (fields and fields.layout.start_line == _KEPT_OPEN_OK):
             return False
-        if fields.values[b"content-length"] != b"%d" % (len(data) - end - 4):
+        if fields.values.get(b"content-length") != b"%d" % (len(data) - end - 4):
             return False
-        self.status, self.fields, self.complete = fields.layout.start_line, fields, True
+        self.status, self.fields, self.complete = 200, fields, True
         self.reusable = not self._transport.get_write_buffer_size()
         self.chunks.append(data[end + 4 :])
         return True
@@ -96,7 +99,5 @@ class Http1Connection(ServerConnection):
 def _split_and_learn(head: bytes, status: int, keeps_alive: bool) -> Fields:
     parts = [line.partition(b":") for line in head.split(b"\r\n")[1:]]
     fields = [(name.lower(), value.lstrip(b" \t")) for name, _, value in parts]
-    names = {name for name, _ in fields}
-    ends_at_length = status == 200 and keeps_alive and b"content-length" in names and names.isdisjoint(_OTHER_ENDINGS)
-    _layouts.learn(head, fields, status if ends_at_length else None)
+    _layouts.learn(head, fields, (status, keeps_alive))
     return fields

@@ -1,7 +1,7 @@
 """In SQLite, `frames` is a view that joins each frame's own text to the text that it shares with others.
 
 The view can be read and changed like the table that PostgreSQL has. Only the indexer writes to the tables behind it.
-Migration 0010 runs `install` too, so it needs a copy of these statements before they change.
+Migration 0010 runs `install` too. Before you change these statements, copy them into that migration.
 """
 
 from typing import Final
