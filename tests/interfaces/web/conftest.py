@@ -1,5 +1,4 @@
 import asyncio
-import secrets
 import threading
 from concurrent.futures import Future
 
@@ -20,14 +19,13 @@ class Site:
 
     def __init__(self, address="127.0.0.1:0"):
         settings, ready = load(admin_listen=address), Future()
-        self.token, self.code = state.admin_token(settings), secrets.token_urlsafe()
+        self.token = state.admin_token(settings)
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve(settings, ready)), daemon=True)
         self._thread.start()
         self.url, self._stop = ready.result(60)
 
     async def _serve(self, settings, ready):
-        listener = Listener(settings, sign_in_code=self.code)
-        stopping, loop = asyncio.Event(), asyncio.get_running_loop()
+        listener, stopping, loop = Listener(settings), asyncio.Event(), asyncio.get_running_loop()
         async with open_store(settings) as record:
             listener.attach(record)
             ready.set_result((listener.url, lambda: loop.call_soon_threadsafe(stopping.set)))

@@ -30,19 +30,6 @@ def test_link_signs_in_and_the_token_travels_only_as_a_header(page, site, traffi
         assert site.token not in tab.evaluate("JSON.stringify(localStorage)")
 
 
-@pytest.mark.parametrize("is_pasted", [False, True])
-def test_printed_link_signs_in_once(page, site, is_pasted):
-    link = f"{site.url}/#code={site.code}"
-    page.goto("/" if is_pasted else link)
-    if is_pasted:
-        page.get_by_label("Admin token").fill(link)
-        page.keyboard.press("Enter")
-    page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_label("Admin token")).to_be_visible()
-    page.goto(link)
-    expect(page.get_by_role("alert")).to_contain_text("This link has been used")
-
-
 def test_link_to_a_view_leads_there_after_signing_in(page, site, traffic):
     traffic.call("get_order")
     traffic.call("drop_table", failed=True)

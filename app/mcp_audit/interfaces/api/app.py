@@ -63,7 +63,6 @@ def create_app(settings: Settings, record: OpenRecord | None = None, reloaded: P
     app.router.redirect_slashes = False
     app.state.settings, app.state.record, app.state.readers = settings, record, readers
     app.state.stopping = asyncio.Event()
-    app.state.sign_in_code = ""
     return app
 
 

@@ -25,16 +25,9 @@ class _ServerWithoutSignals(uvicorn.Server):
 class Listener:
     """Binds its socket at construction, so that a port in use is reported before anything else starts."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        bound: socket.socket | None = None,
-        reloaded: Path | None = None,
-        sign_in_code: str = "",
-    ) -> None:
+    def __init__(self, settings: Settings, bound: socket.socket | None = None, reloaded: Path | None = None) -> None:
         address = settings.admin_address
         self._app = create_app(settings, reloaded=reloaded)
-        self._app.state.sign_in_code = sign_in_code
         config = uvicorn.Config(
             self._app,
             log_config=None,

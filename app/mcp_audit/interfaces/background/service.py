@@ -45,7 +45,6 @@ async def serve(
     admin_socket: socket.socket | None = None,
     reloaded_readers: Path | None = None,
     stop_listening: asyncio.Event | None = None,
-    sign_in_code: str = "",
 ) -> None:
     """Run until `stopping` is set. `ready` gets the admin URL once all settings have been checked."""
     async with AsyncExitStack() as stack:
@@ -57,7 +56,7 @@ async def serve(
         if admin:
             from mcp_audit.interfaces.api.listener import Listener
 
-            listener = Listener(settings, admin_socket, reloaded_readers, sign_in_code)
+            listener = Listener(settings, admin_socket, reloaded_readers)
         record = await _open(stack, settings, warn=True)
         if record and admin:
             await _warn_if_left_behind(record)
@@ -125,7 +124,7 @@ def _followers(settings: Settings, launch: str, restarted: bool) -> list[Followe
     return followers
 
 
-async def _run_for_parent(settings: Settings, launch: str, flags: list[str], sign_in_code: str) -> int:
+async def _run_for_parent(settings: Settings, launch: str, flags: list[str]) -> int:
     stopping, loop, orphaned = stop_on(signal.SIGTERM), asyncio.get_running_loop(), threading.Event()
 
     stop_listening = asyncio.Event()
@@ -152,7 +151,6 @@ async def _run_for_parent(settings: Settings, launch: str, flags: list[str], sig
         admin_socket=passed[0] if passed else None,
         reloaded_readers=readers_file(settings, launch),
         stop_listening=stop_listening,
-        sign_in_code=sign_in_code,
     )
     return 3 if await ended_by_signal else 0
 
@@ -176,9 +174,8 @@ def main() -> None:
     stop_sqlite_memory_statistics()
     skip_httpx_command_line()
     settings = loader.restore(sys.stdin.buffer.readline())
-    sign_in_code = sys.stdin.buffer.readline().decode().strip()
     try:
-        sys.exit(asyncio.run(_run_for_parent(settings, sys.argv[1], sys.argv[2:], sign_in_code)))
+        sys.exit(asyncio.run(_run_for_parent(settings, sys.argv[1], sys.argv[2:])))
     except AuditError as error:
         _report(f"!{error}")
         sys.exit(2)

@@ -14,7 +14,7 @@ from mcp_audit.base.settings.partial import PartialSettings
 from mcp_audit.base.settings.running import ReloadResult, RunningProxy
 from mcp_audit.base.tasks import wait
 from mcp_audit.interfaces.background import service
-from mcp_audit.interfaces.background.supervisor import announce, new_sign_in_code
+from mcp_audit.interfaces.background.supervisor import announce
 from mcp_audit.relay.http.reader_settings import ReaderSettings
 from mcp_audit.relay.http.reloading import POLL_SECONDS, collect_hangups
 from mcp_audit.relay.http.settings_changes import log_changes
@@ -30,11 +30,8 @@ async def run(flags: dict[str, Any]) -> None:
     with RunningProxy.register(replace(settings, listen="0"), new_launch()) as running:
         reloading = asyncio.create_task(_ReaderReloader(settings, flags, running).watch(hangups, stopping))
         try:
-            code = new_sign_in_code()
-            ready = partial(announce, code)
-            await service.serve(
-                settings, stopping, ready, True, reloaded_readers=running.readers_file, sign_in_code=code
-            )
+            ready = partial(announce, settings)
+            await service.serve(settings, stopping, ready, True, reloaded_readers=running.readers_file)
         finally:
             reloading.cancel()
 

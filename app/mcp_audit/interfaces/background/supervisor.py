@@ -1,6 +1,5 @@
 """Starts, restarts and stops the second process."""
 
-import secrets
 import socket
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from typing import Self
 import msgspec
 
 from mcp_audit.base.errors import AuditError
-from mcp_audit.base.settings import Settings, loader
+from mcp_audit.base.settings import Settings, loader, state
 
 REPORT = b"\0"
 """Starts a status line on the child's standard error: its URL, or `!` and the reason that it cannot start."""
@@ -20,14 +19,14 @@ _SHUTDOWN_TIMEOUT = 60
 """Seconds that stopping waits for the journal to be indexed. What is left then is indexed by the next reader."""
 
 
-def new_sign_in_code() -> str:
-    """A code that signs in once, since browsers keep links. It is empty without a terminal, as logs get shared."""
-    return secrets.token_urlsafe() if sys.stderr and sys.stderr.isatty() else ""
+def announce(settings: Settings, admin_url: str) -> None:
+    """Say where the admin listener is. The token is shown only to a terminal, as logs get shared."""
+    if sys.stderr.isatty():
+        from urllib.parse import quote
 
-
-def announce(sign_in_code: str, admin_url: str) -> None:
-    """Say where the admin listener is."""
-    page = admin_url + (f"/#code={sign_in_code}" if sign_in_code else "/ (print its token with: mcp-audit token)")
+        page = f"{admin_url}/#token={quote(state.admin_token(settings), safe='')}"
+    else:
+        page = f"{admin_url}/ (print its token with: mcp-audit token)"
     lines = f"Web page  {page}", f"API       {admin_url}/api/v1/calls", f"Metrics   {admin_url}/metrics"
     print(*lines, sep="\n", file=sys.stderr, flush=True)
 
@@ -44,7 +43,6 @@ class Supervisor:
         self._settings = settings
         self._launch = launch
         self._admin = admin
-        self._sign_in_code = new_sign_in_code()
         self._stopping = threading.Event()
         self._process_lock = threading.Lock()
         self._monitor = threading.Thread(target=self._keep_running, name="supervisor", daemon=True)
@@ -79,7 +77,7 @@ class Supervisor:
             self._process.stdin.flush()
 
     def announce(self) -> None:
-        announce(self._sign_in_code, self.admin_url)
+        announce(self._settings, self.admin_url)
 
     def _same_address(self, url: str) -> str:
         from mcp_audit.base import net
@@ -105,9 +103,8 @@ class Supervisor:
             stderr=subprocess.PIPE,
         )
         assert process.stdin
-        code = self._sign_in_code if first else ""  # A later child cannot know whether it has been used.
         with suppress(OSError):
-            process.stdin.write(b"%b\n%b\n" % (loader.dump(self._settings), code.encode()))
+            process.stdin.write(loader.dump(self._settings) + b"\n")
             process.stdin.flush()
         return process
 

@@ -1,7 +1,6 @@
 """The web page's files, which hold no data and need no token, and the routes that only the page needs."""
 
 import hashlib
-import hmac
 import re
 from datetime import datetime
 from functools import cache
@@ -9,16 +8,15 @@ from pathlib import Path
 
 from msgspec import Struct
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from mcp_audit.base import times
 from mcp_audit.base.errors import NotFoundError
-from mcp_audit.base.settings import state
 from mcp_audit.filters.keys import KEYS
 from mcp_audit.filters.parser import quote
 from mcp_audit.interfaces import web
-from mcp_audit.interfaces.api.endpoint import DESCRIBE, PREFIX, READ, Endpoint, Parameter
+from mcp_audit.interfaces.api.endpoint import DESCRIBE, READ, Endpoint, Parameter
 from mcp_audit.interfaces.api.readers import Reader
 from mcp_audit.protocol.constants import FAILURES
 from mcp_audit.record.approvals.listing import count_waiting
@@ -86,15 +84,6 @@ async def _file(request: Request) -> Response:
     return _send(f"static/{request.path_params['path']}", "max-age=31536000, immutable")
 
 
-async def _sign_in(request: Request) -> Response:
-    """Exchange the printed link's code for the admin token, once."""
-    shared, given = request.app.state, request.headers.get("authorization", "").removeprefix("Bearer ")
-    if not (shared.sign_in_code and hmac.compare_digest(given.encode(), shared.sign_in_code.encode())):
-        raise NotFoundError("This link has been used, or is from an earlier start. Paste the token instead.")
-    shared.sign_in_code = ""
-    return JSONResponse({"token": state.admin_token(shared.settings)}, headers={"cache-control": "no-store"})
-
-
 async def _me(request: Request, _record: OpenRecord) -> Reader:
     reader: Reader = request.state.reader
     return reader
@@ -123,7 +112,7 @@ async def _frame(request: Request, record: OpenRecord) -> Frame:
     return await record.frame(request.path_params["id"])
 
 
-ROUTES = [Route("/", _page), Route("/static/{path:path}", _file), Route(f"{PREFIX}sign-in", _sign_in, methods=["POST"])]
+ROUTES = [Route("/", _page), Route("/static/{path:path}", _file)]
 ENDPOINTS = [
     Endpoint("me", "Say who is signed in, and what they may do.", _me, Reader, access=DESCRIBE),
     Endpoint(

@@ -25,15 +25,10 @@ export function remember(params) {
   history.replaceState(history.state, "", href(here().path, { ...here().params, ...params }));
 }
 
-/** The `code` or `token` of a sign-in link. Null for any other text. */
-export function credentialIn(link) {
-  const found = link.match(/^[^#]*#((?:code|token)=.*)$/s);
-  return found && Object.fromEntries(new URLSearchParams(found[1]));
-}
-
-/** Removes a sign-in link's credential from the address bar and the tab's history, and returns it. */
-export function takeCredential() {
-  const credential = credentialIn(location.hash);
-  if (credential) history.replaceState(history.state, "", "#/");
-  return credential;
+/** Removes a sign-in link's token from the address bar and the tab's history, and returns it. */
+export function takeToken() {
+  if (!location.hash.startsWith("#token=")) return null;
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  history.replaceState(history.state, "", "#/");
+  return token;
 }

@@ -56,8 +56,7 @@ export function onAuthChange(listener) {
 }
 
 /** A token is kept only once the recorder has accepted it, so a bad link cannot sign anyone out. */
-export async function signIn({ code, token }) {
-  token ??= (await (await send("sign-in", { method: "POST" }, code)).json()).token;
+export async function signIn(token) {
   await send("pulse", {}, token);
   localStorage.setItem(TOKEN_KEY, token);
 }

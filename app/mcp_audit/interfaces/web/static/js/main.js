@@ -1,6 +1,6 @@
 // The page's header, and routing from addresses to views.
 
-import { here, href, remember, takeCredential } from "./address.js";
+import { here, href, remember, takeToken } from "./address.js";
 import { hasToken, loadMe, may, me, onAuthChange, signedIn, signIn, signOut } from "./api.js";
 import { button, fill, h, redraw } from "./dom.js";
 import { onKey, showKeys } from "./keys.js";
@@ -97,8 +97,8 @@ function createView(signal, returnedFrom) {
 async function show(returnedFrom) {
   navigation.abort();
   const { signal } = (navigation = new AbortController());
-  const credential = takeCredential();
-  const refusal = credential === null ? null : await signIn(credential).catch((error) => error);
+  const token = takeToken();
+  const refusal = token === null ? null : await signIn(token).catch((error) => error);
   if (signal.aborted) return;
   drawHeader();
   const view = createView(signal, returnedFrom);

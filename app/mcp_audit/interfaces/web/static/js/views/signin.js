@@ -1,6 +1,5 @@
 // Asks for the token. The address stays as it is, so a link leads to its view afterwards.
 
-import { credentialIn } from "../address.js";
 import { signIn } from "../api.js";
 import { fill, h } from "../dom.js";
 import { note } from "../parts/notices.js";
@@ -13,8 +12,8 @@ export function signInView(view, refusal, done) {
 
   function onsubmit(event) {
     event.preventDefault();
-    const typed = input.value.trim();
-    signIn(credentialIn(typed) ?? { token: typed }).then(done, refuse);
+    const [typed, inLink] = input.value.trim().split("#token=");
+    signIn(inLink === undefined ? typed : new URLSearchParams(`token=${inLink}`).get("token")).then(done, refuse);
   }
 
   view.root.append(
