@@ -257,3 +257,9 @@ async def test_an_ignored_probe_ends_once_initialize_is_answered(wire, settings)
     assert await outcomes(settings) == [("server/discover", "pending"), ("initialize", "pending")]
     pipe.from_server(result(2, protocolVersion="2025-11-25"))
     assert await outcomes(settings) == [("server/discover", "unsupported"), ("initialize", "ok")]
+
+
+async def test_a_break_after_the_whole_answer_is_shown_with_its_call(wire, settings):
+    wire.http(request("ping")).reply(result(), end=False).close("broken", "The server hung up.")
+    (found,) = await record.calls(settings)
+    assert (found.status, [frame.method for frame in found.frames]) == ("ok", ["ping", "ping", "reply/broken"])

@@ -201,6 +201,8 @@ class ChannelTracker:
         ):
             return  # The usual case: one call, answered.
         cause_frame = last if last and last.status is None and last.kind in ("http", "invalid", "resp") else None
+        if ending == "broken" and channel.requests and channel.call_id and channel.call_id not in self._state.calls:
+            self._note_late_break(channel, at, detail)
         self._ender.exchange(channel, at, ending, detail, cause_frame)
         failure = failure_of(channel, ending, detail)
         is_routine = not channel.failure and channel.http_status in _ROUTINE.get(channel.http_method, ())
@@ -214,6 +216,12 @@ class ChannelTracker:
             self._batch.add_event(at, "session/end", {"reason": reason}, channel.run_id, session.id)
         elif channel.asked_client:
             self._ender.stream(channel, at)
+
+    def _note_late_break(self, channel: Channel, at: int, detail: str | None) -> None:
+        """The call has ended already, but its client may have failed all the same."""
+        session = self._frames.session_of(channel, at)
+        event = self._batch.add_event(at, "reply/broken", {"reason": detail}, channel.run_id, session.id)
+        event.call_id = channel.call_id
 
     def from_step(self, parsed: ParsedEvent, event: Replaced | Decided | CallNoted) -> None:
         if channel := self._channel(parsed):
