@@ -196,3 +196,10 @@ async def test_a_command_that_is_killed_midway_leaves_a_sound_record_and_can_be_
     await asyncio.to_thread(command, *arguments, "--yes")
     assert not (await verified(record)).warnings
     assert await (holders(record, CUSTOMER) if arguments[0] == "erase" else record.count_calls()) in (set(), 0)
+
+
+def test_the_first_verify_in_a_new_state_folder_trusts_its_own_key(settings):
+    with Traffic(settings) as traffic:
+        traffic.call("search")
+    done = CliRunner().invoke(cli, ["verify", "--json"])
+    assert (done.exit_code, json.loads(done.stdout)["warnings"]) == (0, [])

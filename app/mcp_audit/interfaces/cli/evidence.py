@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,8 +40,11 @@ def verify(settings: Settings, checkpoints: Paths, key_files: Paths, proof: Path
     from mcp_audit.record.evidence import keys, offline, verification
 
     given = {"public_keys": keys.read_public_keys(key_files), "checkpoints": keys.read_checkpoints(checkpoints)}
-    trust = replace(verification.local_trust(settings), **given)
-    report = offline.verify_proof(proof, replace(trust, sole=False)) if proof else _verify_record(settings, trust)
+
+    def trust() -> Trust:
+        return replace(verification.local_trust(settings), **given)
+
+    report = offline.verify_proof(proof, replace(trust(), sole=False)) if proof else _verify_record(settings, trust)
     if as_json:
         print_json([report])
     else:
@@ -48,7 +52,8 @@ def verify(settings: Settings, checkpoints: Paths, key_files: Paths, proof: Path
     sys.exit(0 if report.ok else 1)
 
 
-def _verify_record(settings: Settings, trust: Trust) -> VerificationReport:
+def _verify_record(settings: Settings, trust: Callable[[], Trust]) -> VerificationReport:
+    """`trust` is called once the journals are indexed, since a new state folder gets its key then."""
     from mcp_audit.base.tuning import tune_for_throughput
     from mcp_audit.interfaces.cli.progress import progress_bar
     from mcp_audit.record.evidence import verification
@@ -56,7 +61,7 @@ def _verify_record(settings: Settings, trust: Trust) -> VerificationReport:
     async def run(record: OpenRecord) -> VerificationReport:
         tune_for_throughput()
         with progress_bar("Verifying") as show:
-            return await verification.verify(record, trust, show)
+            return await verification.verify(record, trust(), show)
 
     return on_whole_record(settings, run)
 

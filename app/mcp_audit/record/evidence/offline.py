@@ -128,7 +128,9 @@ class _ProofVerifier:
         covering = {each.frame for each in self._checkpoints if each.node == origin.head.node and each.frame >= last}
         if self._trust.checkpoints and not covering - walk.awaited.keys():
             problem = f"The proof reaches no checkpoint of node {origin.head.node} that was made after frame {last}."
-            self._report.add(Fault(0, f"{problem} Ask for one that is made with --checkpoint."))
+            self._report.add(
+                Fault(0, f"{problem} Ask for a proof that is made with --checkpoint and such a checkpoint.")
+            )
 
     def _close(self, line: EndLine, digest: str) -> None:
         self._end_chain()
