@@ -55,8 +55,10 @@ class Series(Struct):
 
 
 def stored_clients(connection: Connection, session_ids: Collection[str]) -> dict[str, str | None]:
+    if not session_ids:
+        return {}
     query = select(sessions.c.id, sessions.c.client).where(sql.among(connection, sessions.c.id, session_ids))
-    return dict(connection.execute(query).all()) if session_ids else {}
+    return dict(connection.execute(query).all())
 
 
 def group(finished: Iterable[CallRow], clients: Clients) -> list[Series]:
