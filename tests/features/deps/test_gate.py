@@ -69,9 +69,9 @@ def python_project(more):
 @pytest.mark.parametrize(
     ("files", "is_sent"),
     [
-        (published_with(access="public", registry="https://registry.npmjs.org/"), True),
+        (published_with(access="public"), True),
         (published_with(access="restricted"), False),
-        (published_with(registry="https://npm.example.com"), False),
+        (published_with(registry="https://npm.example.com"), True),
         ({"package.json": entry(name="bad", publishConfig={"access": "restricted"})}, False),
         (lock(entry(needs="bad"), {"libs/bad": entry()}, bad={"link": True, "resolved": "libs/bad"}), False),
         (python_project(""), True),

@@ -13,8 +13,6 @@ from mcp_audit.features.deps.folder import Folder, broken
 from mcp_audit.features.deps.graph import Edge
 from mcp_audit.features.deps.syntax import parse_yaml
 
-_PUBLIC_REGISTRY = re.compile(r"https?://registry\.(npmjs\.(org|com)|yarnpkg\.com)(/|$)", re.IGNORECASE)
-
 
 class Manifest(msgspec.Struct, rename="camel", omit_defaults=True):
     """The fields of package.json that decide what is installed. An entry of a lock has the same."""
@@ -32,12 +30,10 @@ class Manifest(msgspec.Struct, rename="camel", omit_defaults=True):
     workspaces: Any = None  # npm copies it into the lock unchecked, from dependencies too.
 
     def __post_init__(self) -> None:
-        """A package that is not published openly on npmjs is private. npm must not get the project's settings."""
+        """A package with restricted access is private. `publishConfig` is then dropped, so that npm never gets it."""
         config, self.publish_config = self.publish_config, None
-        if isinstance(config, dict):
-            is_elsewhere = not _PUBLIC_REGISTRY.match(str(config.get("registry", "https://registry.npmjs.org")))
-            if is_elsewhere or config.get("access") == "restricted":
-                self.private = True
+        if isinstance(config, dict) and config.get("access") == "restricted":
+            self.private = True
 
     @classmethod
     def of(cls, folder: Folder, member: str = "") -> "Manifest | None":
