@@ -32,8 +32,10 @@ def fetch_for(connection: Connection, pairing: Pairer, events: list[ParsedEvent]
 
 
 def sessions_by_id(connection: Connection, ids: Collection[str]) -> list[SessionRow]:
+    if not ids:
+        return []
     query = select(sessions).where(sql.among(connection, sessions.c.id, ids))
-    return [SessionRow(*row) for row in connection.execute(query)] if ids else []
+    return [SessionRow(*row) for row in connection.execute(query)]
 
 
 def _latest_sessions(connection: Connection, keys: Collection[str]) -> list[SessionRow]:

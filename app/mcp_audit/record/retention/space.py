@@ -9,7 +9,7 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, LargeBinary, Table, and_, cast, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Table, and_, exists, func, select
 from sqlalchemy.util import await_
 
 from mcp_audit.record.store import sql
@@ -40,8 +40,7 @@ def payload_bytes(connection: Connection) -> ColumnElement[int]:
 
 def _text_bytes(connection: Connection) -> ColumnElement[int]:
     def length(*columns: Any) -> ColumnElement[int]:
-        bytes_in = _sqlite_length if sql.is_sqlite(connection) else func.octet_length
-        return reduce(add, [func.coalesce(bytes_in(column), 0) for column in columns])
+        return reduce(add, [func.coalesce(sql.byte_length(connection, column), 0) for column in columns])
 
     if not sql.is_sqlite(connection):
         return length(frames.c.head, frames.c.payload)
@@ -49,10 +48,6 @@ def _text_bytes(connection: Connection) -> ColumnElement[int]:
     stored = length(*frame_rows.c["head", "payload"], *templates.c[TEMPLATE_TEXTS])
     source = frame_rows.outerjoin(templates, is_last_user)
     return select(stored).select_from(source).where(frame_rows.c.id == frames.c.id).scalar_subquery()
-
-
-def _sqlite_length(column: Any) -> ColumnElement[int]:
-    return func.length(cast(column, LargeBinary))
 
 
 async def release(database: Database) -> None:

@@ -10,11 +10,9 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     FromClause,
-    LargeBinary,
     Select,
     and_,
     case,
-    cast,
     false,
     func,
     or_,
@@ -183,8 +181,7 @@ class ArgumentSearch(Search):
         may_have_name, clues = super()._may_match(connection, payload), [test.clue() for test in self._term.tests]
         if not all(clues):
             return may_have_name
-        size = func.length(cast(payload, LargeBinary)) if sql.is_sqlite(connection) else func.octet_length(payload)
-        is_not_ascii = func.length(payload) < size
+        is_not_ascii = func.length(payload) < sql.byte_length(connection, payload)
         holds_clue = (may_hold(connection, payload, clue) for clue in (*clues, "\\u"))
         return and_(or_(is_not_ascii, *holds_clue), may_have_name)
 

@@ -11,11 +11,13 @@ from sqlalchemy import (
     ARRAY,
     ColumnElement,
     Connection,
+    LargeBinary,
     Select,
     Table,
     TableValuedAlias,
     any_,
     case,
+    cast,
     false,
     func,
     literal,
@@ -60,6 +62,10 @@ def listed(connection: Connection, column: ColumnElement[Any], values: Collectio
     return func.unnest(literal(list(values), ARRAY(column.type))).table_valued("value").render_derived()
 
 
+def byte_length(connection: Connection, text: ColumnElement[str]) -> ColumnElement[int]:
+    return func.length(cast(text, LargeBinary)) if is_sqlite(connection) else func.octet_length(text)
+
+
 def reading_once(
     connection: Connection, text: ColumnElement[str], condition: Callable[[ColumnElement[str]], Condition]
 ) -> Condition:
@@ -99,9 +105,11 @@ def many_rows(connection: Connection, query: Select[*tuple[Any, ...]]) -> Sequen
 
 def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
     """Add rows that are tuples in the order of the table's columns."""
+    if not rows:
+        return
     if is_sqlite(connection):
         insert_values(connection, table, reduce(iadd, rows, list[Any]()))
-    elif rows:
+    else:
         await_(_driver(connection).copy_records_to_table(table.name, records=rows, columns=table.columns.keys()))
 
 
