@@ -49,19 +49,19 @@ def repeated_lists(wire: Traffic) -> None:
 
 
 async def share(title: str, play: Callable[[Traffic], None]) -> None:
-    spent, apply = [], FindingsStage.apply
+    spent, inspect = [], FindingsStage.inspect
 
     def timed(*arguments: object) -> None:
         before = time.process_time()
-        apply(*arguments)
+        inspect(*arguments)
         spent.append(time.process_time() - before)
 
     with tempfile.TemporaryDirectory() as home, Traffic(settings := load(home=Path(home))) as wire:
         async with open_store(settings) as record:
             play(wire)
-            FindingsStage.apply, before = timed, time.process_time()
+            FindingsStage.inspect, before = timed, time.process_time()
             await record.indexer.catch_up()
-            FindingsStage.apply, total = apply, time.process_time() - before
+            FindingsStage.inspect, total = inspect, time.process_time() - before
             each = sum(spent) / await record.count_calls() * 1e6
     print(f"{title:<52} {each:6.1f} µs a call, {sum(spent) / total:4.0%} of indexing alone")
 

@@ -18,7 +18,7 @@ from mcp_audit.record.access_log import AccessLog
 from mcp_audit.record.approvals.stage import ApprovalsStage
 from mcp_audit.record.evidence.stage import ChainStage
 from mcp_audit.record.indexer.indexer import Indexer
-from mcp_audit.record.indexer.writer import Stage
+from mcp_audit.record.indexer.stage import Stage
 from mcp_audit.record.store import health, migrate
 from mcp_audit.record.store.database import BusyError, Database, UnavailableError
 from mcp_audit.record.store.queries import Queries, Query
@@ -126,7 +126,7 @@ class OpenRecord(Queries):
             await asyncio.sleep(_FOLLOW_EVERY)
 
 
-class _FindingsOnDemand:
+class _FindingsOnDemand(Stage):
     """Loads the checks for the first batch that needs them. Most commands index only their entry in the access log."""
 
     def __init__(self, settings: Settings) -> None:
@@ -137,14 +137,14 @@ class _FindingsOnDemand:
         if self._stage:
             self._stage.reset()
 
-    def apply(self, connection: Connection, batch: Batch) -> None:
+    def inspect(self, connection: Connection, batch: Batch) -> None:
         if not self._stage:
             if batch.frames and not batch.sessions and all(map(_is_access_entry, batch.frames)):
                 return
             from mcp_audit.record.findings.stage import FindingsStage
 
             self._stage = FindingsStage(self._settings)
-        self._stage.apply(connection, batch)
+        self._stage.inspect(connection, batch)
 
     def store(self, connection: Connection) -> None:
         if self._stage:

@@ -10,7 +10,7 @@ from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import load
 from mcp_audit.protocol.pairing import batch, overflow, pairer
 from mcp_audit.record import opening as record_module
-from mcp_audit.record.indexer import batch_reader, indexer
+from mcp_audit.record.indexer import chunks, transaction
 from mcp_audit.record.opening import open_store
 from mcp_audit.relay.journal.recorder import RecordingError
 from tests.support import record
@@ -55,9 +55,9 @@ async def test_new_sessions_cost_no_query_each(any_settings):
 
 
 async def test_no_transaction_takes_further_events_once_it_is_full(settings, monkeypatch):
-    for module in (batch, batch_reader, pairer):
+    for module in (batch, chunks, pairer):
         monkeypatch.setattr(module, "FULL_AT", 100)
-    monkeypatch.setattr(indexer, "_FRAMES_AT_ONCE", 100)
+    monkeypatch.setattr(transaction, "_MOST_FRAMES", 100)
     with Traffic(settings) as wire:
         line = wire.stdio()
         for _ in range(5):

@@ -8,7 +8,7 @@ import pytest
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import load, state
-from mcp_audit.record.indexer import batch_reader, replicas
+from mcp_audit.record.indexer import chunks, replicas
 from mcp_audit.record.opening import open_store
 from mcp_audit.relay.journal import writer
 from tests.support import cli, record
@@ -37,7 +37,7 @@ async def test_a_batch_that_fails_is_repeated_without_doubling_anything(any_sett
         async with open_store(any_settings) as opened:
             wire.call("a")
             with monkeypatch.context() as patch:
-                patch.setattr("mcp_audit.record.indexer.batch_reader.astuple", lambda _: 1 / 0)
+                patch.setattr("mcp_audit.record.indexer.chunks.astuple", lambda _: 1 / 0)
                 with pytest.raises(AuditError, match="ZeroDivisionError"):
                     await opened.indexer.catch_up()
             wire.call("a")
@@ -47,7 +47,7 @@ async def test_a_batch_that_fails_is_repeated_without_doubling_anything(any_sett
 
 
 async def test_indexers_that_compete_for_one_journal_store_each_call_once(any_settings, monkeypatch):
-    monkeypatch.setattr(batch_reader, "BATCH_BYTES", 1)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1)
     monkeypatch.setattr(writer, "SEGMENT_SIZE", 100_000)
     with Traffic(any_settings) as wire:
         for number in range(1000):

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 from sqlalchemy import Connection, func, select
 
-from mcp_audit.record.indexer import batch_reader
+from mcp_audit.record.indexer import chunks, transaction
 from mcp_audit.record.indexer.writer import BatchWriter
 from mcp_audit.record.opening import open_store
 from mcp_audit.record.store.database import StoreError
@@ -29,7 +29,8 @@ async def test_batches_that_were_rolled_back_are_counted_and_sealed_once(any_set
             for _ in range(10):
                 traffic.call("search")
             unnamed.from_client(request("initialize", 2, clientInfo={"name": "one"})).from_server(result(2)).close()
-        monkeypatch.setattr(batch_reader, "FULL_AT", 4)
+        monkeypatch.setattr(chunks, "FULL_AT", 4)
+        monkeypatch.setattr(transaction, "CHUNK_BYTES", 1)
         monkeypatch.setattr(BatchWriter, "store_rows", fail_after_the_fourth)
         with pytest.raises(StoreError, match="The disk failed"):
             await record.indexer.catch_up()

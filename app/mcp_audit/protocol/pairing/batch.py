@@ -1,4 +1,4 @@
-"""The rows that one transaction writes."""
+"""The rows that the indexer writes together."""
 
 from collections import Counter
 from typing import Any
@@ -29,7 +29,7 @@ class ParsedFrame(Struct, gc=False):
     secrets: Kinds = ()
 
 
-class Ids(Struct):
+class Ids(Struct, gc=False):
     """The last id of each kind that was given out. Ids never decrease, even when rows are deleted."""
 
     generation: int = 0
@@ -55,6 +55,9 @@ class Batch(Struct):
     blob_frames: list[FrameRow] = []
     """The frames whose payloads go to blobs."""
     parsed: list[ParsedFrame] = []
+    """Only until the stages have inspected them."""
+    inspected: int = 0
+    """How many of the frames the stages have inspected."""
     calls: dict[int, CallRow] = {}
     """New or changed."""
     sessions: dict[str, SessionRow] = {}
@@ -81,7 +84,7 @@ class Batch(Struct):
 
     def release(self) -> None:
         """Free the rows. The stages keep a batch until the next one, and two would take twice the memory."""
-        for rows in (self.frames, self.blob_frames, self.parsed, self.calls, self.opening_frames, self.finished):
+        for rows in (self.frames, self.calls, self.opening_frames, self.finished):
             rows.clear()
 
     def add_event(

@@ -70,10 +70,7 @@ class Pairer:
         self._handlers[type(parsed.event)](parsed, parsed.event)
 
     def feed_while_plain(self, events: Iterable[ParsedEvent]) -> tuple[int, ParsedEvent | None]:
-        """Pair the plain calls at the start, which need nothing fetched. Gives their number, and the event after them.
-
-        Call `feed_until_full` next.
-        """
+        """Pair the plain calls at the start, which need nothing fetched. Gives their number, and the next event."""
         take, frames, taken = self._plain.take, self._batch.frames, 0
         for parsed in events:
             if len(frames) >= FULL_AT or not take(parsed):
@@ -86,10 +83,10 @@ class Pairer:
         remaining, taken = iter(events), 0
         while True:
             count, parsed = self.feed_while_plain(remaining)
-            self._plain.move_to_state()
             taken += count
             if not parsed or self._batch.is_full:
                 return taken
+            self._plain.move_to_state()
             if settled_until is not None and parsed.event.at > settled_until and self._is_out_of_order(parsed):
                 return taken
             self.feed(parsed)
@@ -97,6 +94,7 @@ class Pairer:
 
     def expire(self, now: int) -> None:
         """End what has run out of time by `now`, and what is open beyond the limit, until the batch is full."""
+        self._plain.move_to_state()
         for channel in [channel for channel in self.state.holding.values() if channel.held[0].at + HOLD <= now]:
             if not self._batch.is_full:
                 self._channels.release(channel)
@@ -111,6 +109,7 @@ class Pairer:
 
     def end(self) -> None:
         """Call it after each batch."""
+        self._plain.move_to_state()
         self._calls.hash_arguments(longer_than=_LARGEST_UNHASHED)
 
     def take_changes(self) -> dict[str, Item | None]:
@@ -125,6 +124,7 @@ class Pairer:
 
     def end_run(self, run_id: int, at: int) -> bool:
         """Close the channels of a run that has ended. False if the batch was full before the last."""
+        self._plain.move_to_state()
         for number in [number for owner, number in self.state.channels if owner == run_id]:
             if self._batch.is_full:
                 return False

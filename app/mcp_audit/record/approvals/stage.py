@@ -12,6 +12,7 @@ from mcp_audit.base import times
 from mcp_audit.protocol.approvals import OVER_LIMIT, REFUSED, REQUESTED, RESUMED, UNUSED, USED, Note, Question
 from mcp_audit.protocol.pairing.batch import Batch
 from mcp_audit.protocol.rows import FrameRow
+from mcp_audit.record.indexer.stage import Stage
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.schema import approvals, calls
 
@@ -44,7 +45,7 @@ def add_answer(
     row.frame_id = frame.id
 
 
-class ApprovalsStage:
+class ApprovalsStage(Stage):
     """Runs before the frames are sealed, since it completes the events that relays noted."""
 
     def __init__(self) -> None:
@@ -63,9 +64,6 @@ class ApprovalsStage:
             connection.execute(delete(approvals))
             sql.insert(connection, approvals, rows)
         self._may_have_rows = bool(rows)
-
-    def store(self, connection: Connection) -> None:
-        """Each batch has stored its own."""
 
 
 class _Approvals:

@@ -12,6 +12,7 @@ from mcp_audit.protocol.pairing.batch import Batch
 from mcp_audit.protocol.rows import FrameRow
 from mcp_audit.record.evidence import entries, mutable_rows, seal
 from mcp_audit.record.evidence.seal import SALT, TAG, Link
+from mcp_audit.record.indexer.stage import Stage
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.marks import mark
 from mcp_audit.record.store.schema import calls
@@ -24,7 +25,7 @@ _REMEMBERED = 50_000
 _BYTES = [bytes([flags]) for flags in range(16)]
 
 
-class ChainStage:
+class ChainStage(Stage):
     """Stored rows are checked before they are sealed again, so a change by SQL is never signed."""
 
     def __init__(self, settings: Settings) -> None:

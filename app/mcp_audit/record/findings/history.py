@@ -1,4 +1,4 @@
-"""Earlier frames, for the rare one that cannot be judged alone. They are in the batch or else in the database."""
+"""Earlier frames, for the rare one that cannot be judged alone. They are in the chunk, the batch or the database."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 from mcp_audit.protocol.messages import Message, parse
 from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.protocol.rows import FrameRow
-from mcp_audit.record.store.payloads import stored_payload
+from mcp_audit.record.store.payloads import payload_of, stored_payload
 from mcp_audit.record.store.schema import frames, nodes, runs
 
 _GAPS = ("recorder/gap", "recorder/damage", "recorder/set_aside")
@@ -24,19 +24,19 @@ class History:
         self._size = 0
 
     def message(self, frame_id: int, *, intact: bool = False) -> Message | None:
-        if found := self._in_batch(frame_id):
+        if found := self._in_chunk(frame_id):
             return None if found.frame.truncated or (intact and found.frame.redacted) else found.message
         if (frame_id, intact) not in self._messages:
             if self._size > _CACHED_BYTES:
                 self._messages, self._size = {}, 0
-            payload = stored_payload(self._connection, frame_id, intact)
+            payload = self._earlier_payload(frame_id, intact)
             self._messages[frame_id, intact] = parse(payload) if payload else None
             self._size += len(payload)
         return self._messages[frame_id, intact]
 
     def payload(self, frame_id: int) -> bytes:
-        found = self._in_batch(frame_id)
-        return found.data if found else stored_payload(self._connection, frame_id)
+        found = self._in_chunk(frame_id)
+        return found.data if found else self._earlier_payload(frame_id)
 
     def request(self, frame: FrameRow, *, intact: bool = False) -> Message | None:
         """The latest request of the frame's call before it."""
@@ -59,11 +59,17 @@ class History:
     def run_has_no_gaps(self, seen: ParsedFrame) -> bool:
         return seen.session.filter is None and seen.frame.run_id not in self._runs_with_gaps
 
-    def _in_batch(self, frame_id: int) -> ParsedFrame | None:
+    def _in_chunk(self, frame_id: int) -> ParsedFrame | None:
         seen = self._batch.parsed
         if not seen or frame_id < seen[0].frame.id:
             return None
         return seen[bisect_left(seen, frame_id, key=lambda each: each.frame.id)]
+
+    def _earlier_payload(self, frame_id: int, intact: bool = False) -> bytes:
+        unwritten = self._batch.frames
+        if unwritten and frame_id >= unwritten[0].id:
+            return payload_of(self._connection, unwritten[frame_id - unwritten[0].id], intact)
+        return stored_payload(self._connection, frame_id, intact)
 
     @cached_property
     def _requests(self) -> dict[int | None, list[int]]:

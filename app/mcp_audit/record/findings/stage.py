@@ -1,4 +1,4 @@
-"""Runs the checks on each batch, as it is indexed."""
+"""Runs the checks on each chunk of traffic, as it is indexed."""
 
 import logging
 from collections import defaultdict
@@ -19,12 +19,13 @@ from mcp_audit.record.findings.session_state import SessionState
 from mcp_audit.record.findings.state_table import StateTable
 from mcp_audit.record.findings.tools.drift import DriftDetector
 from mcp_audit.record.findings.tools.list_tracker import ToolListTracker
+from mcp_audit.record.indexer.stage import Stage
 from mcp_audit.record.store.schema.checks import session_notes
 
 log = logging.getLogger("mcp_audit")
 
 
-class FindingsStage:
+class FindingsStage(Stage):
     def __init__(self, settings: Settings) -> None:
         self._checks, self._checks_if_salvaged = defaultdict(list), defaultdict(list)
         for check in CHECKS:
@@ -42,15 +43,17 @@ class FindingsStage:
         self._lists = ToolListTracker(self._writer, self._drift)
         self._risks = RiskDetector(self._writer)
 
-    def apply(self, connection: Connection, batch: Batch) -> None:
-        history, states = History(connection, batch), self._states.take(connection, batch.sessions)
+    def inspect(self, connection: Connection, batch: Batch) -> None:
+        new = batch.frames[batch.inspected :]
+        states = self._states.take(connection, batch.sessions.keys() & {frame.session_id for frame in new})
+        for frame in new:
+            if frame.kind == "event" and frame.method == "session/start" and frame.session_id:
+                states[frame.session_id].from_start = batch.sessions[frame.session_id].transport == "stdio"
+        history = History(connection, batch)
         self._writer.begin(connection, batch)
         self._drift.begin(connection)
         self._lists.begin(history)
         self._risks.begin(connection)
-        for frame in batch.frames:
-            if frame.kind == "event" and frame.method == "session/start" and frame.session_id:
-                states[frame.session_id].from_start = batch.sessions[frame.session_id].transport == "stdio"
         inspect = FrameInspector(batch, history, self._writer, self._lists, self._risks).inspect
         for seen in batch.parsed:
             state = states[seen.session.id]

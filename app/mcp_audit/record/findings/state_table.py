@@ -52,6 +52,8 @@ class StateTable(Generic[T]):
 
     def store(self, connection: Connection) -> bool:
         """Whether anything had changed."""
+        if not self._taken:
+            return False
         current = {key: _encode(self._values[key]) for key in self._taken}
         changed = [(key, value) for key, value in current.items() if _fingerprint(value) != self._stored[key]]
         sql.upsert(connection, self._table, changed)

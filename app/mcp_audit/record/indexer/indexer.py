@@ -5,11 +5,9 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import Connection
-from sqlalchemy.util import await_
 
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
@@ -18,11 +16,13 @@ from mcp_audit.base.tasks import wait
 from mcp_audit.protocol.pairing.batch import Batch
 from mcp_audit.protocol.pairing.pairer import Pairer
 from mcp_audit.protocol.rows import RunRow
-from mcp_audit.record.indexer import prefetch, replicas
-from mcp_audit.record.indexer.attempts import Action, Attempts
+from mcp_audit.record.indexer import replicas
+from mcp_audit.record.indexer.attempts import Attempts
 from mcp_audit.record.indexer.backlog import Backlog
-from mcp_audit.record.indexer.batch_reader import BatchReader, Journals, stored_runs
-from mcp_audit.record.indexer.writer import BatchWriter, Stage, stored_ids
+from mcp_audit.record.indexer.chunks import stored_runs
+from mcp_audit.record.indexer.stage import Stage
+from mcp_audit.record.indexer.transaction import Transaction
+from mcp_audit.record.indexer.writer import BatchWriter, stored_ids
 from mcp_audit.record.store.database import BusyError, Database, RejectedDataError, UnavailableError
 from mcp_audit.relay.journal import reader
 from mcp_audit.relay.journal.reader import Run
@@ -33,10 +33,6 @@ log = logging.getLogger("mcp_audit")
 TICK = 0.5
 """Seconds between batches. Readers do not wait for the next: they index for themselves."""
 _LOOKS_A_TICK = 10
-_BATCHES_AT_ONCE, _FRAMES_AT_ONCE, _BYTES_AT_ONCE = 30, 12_000, 2**26
-"""A batch is small, to stay in the processor's cache. Several share the cost of a transaction."""
-_BURST_FRAMES, _BURST_BYTES = 800, 2**23
-"""So much in one transaction counts as a burst."""
 
 _NOT_THE_EVENTS_FAULT = (AuditError, OSError, asyncio.CancelledError, KeyboardInterrupt, SystemExit, GeneratorExit)
 
@@ -77,9 +73,9 @@ class Indexer:
                 wanted = [run for run in wanted if run.name in present]
                 await self.read_positions(wanted)
                 before = self._rows
-                if self._has_indexed(wanted) or (journals := await self._index()) is None:
+                if self._has_indexed(wanted) or (done := await self._index()) is None:
                     continue
-                if journals.waiting or (self._rows == before and not journals.more):
+                if done.chunk.waiting or (self._rows == before and not done.has_more):
                     return self._has_indexed(wanted)
         return True
 
@@ -96,8 +92,8 @@ class Indexer:
                 await self._find_node()
                 async with self._lock:
                     if not self._has_indexed(reader.runs(self.folder)):
-                        journals = await self._index()
-                        more, published = journals is None or journals.more, time.monotonic()
+                        done = await self._index()
+                        more, published = done is None or done.has_more, time.monotonic()
                     elif self._database.path is None and time.monotonic() - published > TICK:
                         await self._database.bare(self._publish_if_idle)
                         published = time.monotonic()
@@ -160,10 +156,10 @@ class Indexer:
         overdue = 0 < self._deadline <= times.now()
         return not overdue and self.backlog.is_indexed(wanted)
 
-    async def _index(self) -> BatchReader | None:
+    async def _index(self) -> Transaction | None:
         """Run one transaction. None if it failed, and a smaller one is to be tried."""
         try:
-            journals = await self._database.try_write(self._transaction)
+            done = await self._database.try_write(self._run_transaction)
         except BaseException as error:
             self._writer.forget()
             if isinstance(error, UnavailableError) and not isinstance(error, BusyError):
@@ -174,70 +170,26 @@ class Indexer:
             if self._attempts.failed(error):
                 return None
             raise AuditError(f"Indexing fails with {self._attempts.cause}. Please report that as a bug.") from error
-        self._rows, self._deadline = journals.rows, journals.deadline
+        self._rows, self._deadline = done.journals.rows, done.deadline
+        self.last_busy = time.monotonic() if done.is_burst else self.last_busy
         self.batches += 1
         await self._find_node()
-        for run in journals.runs:
-            row = journals.rows[run.name]
+        for run in done.journals.runs:
+            row = done.journals.rows[run.name]
             run.discard(None if row.finished else (row.segment, row.position))
-        return journals
+        return done
 
-    def _transaction(self, connection: Connection) -> BatchReader:
-        """Store a few batches, and then how far they got. Gives the reader of the last."""
+    def _run_transaction(self, connection: Connection) -> Transaction:
         batch, shared = self._begin(connection), self._database.path is None
-        most_events, first_frame = self._attempts.batch_size(), batch.ids.frame
         settled_until = self._replicas.settled_until(connection, batch.node_id) if shared else None
-        journals = Journals(connection, self.folder, batch.node_id)
-        events = BatchReader(journals, batch, most_events, None)
-        most_batches = 1 if most_events else _BATCHES_AT_ONCE
-        plan = self._attempts.begin(len(events.events) * most_batches, events.position)
-        size = 0
-        for batches_left in reversed(range(most_batches)):
-            self._index_batch(connection, batch, events, plan, settled_until, is_narrowing=bool(most_events))
-            frames, size = batch.ids.frame - first_frame, size + events.size
-            if frames >= _BURST_FRAMES or size >= _BURST_BYTES:
-                self.last_busy = time.monotonic()
-            if not (events.more and batches_left) or frames >= _FRAMES_AT_ONCE or size >= _BYTES_AT_ONCE:
-                break
-            await_(asyncio.sleep(0))  # A small batch has not let other tasks run.
-            previous, batch = batch, self._writer.begin_next(batch)
-            events = BatchReader(journals, batch, None, previous)
-        self._writer.store_state(connection, batch)
-        journals.store_positions(connection)
+        transaction = Transaction(connection, self.folder, self._writer, batch, self._attempts, settled_until)
+        transaction.run()
+        last = transaction.chunk
         if shared and self._runs_continuously:
             # A waiting node adds the margin that the others subtract, so that two never wait for each other.
-            replicas.publish(connection, batch.node_id, events.until + (replicas.SKEW if events.waiting else 0))
-        if plan is not Action.INDEX and batch.set_aside:
-            log.error("An event could not be indexed (%s), and is set aside.", self._attempts.cause)
-        self._attempts.succeeded(events.taken)
-        return events
-
-    def _index_batch(
-        self,
-        connection: Connection,
-        batch: Batch,
-        events: BatchReader,
-        plan: Action,
-        settled_until: int | None,
-        is_narrowing: bool,
-    ) -> None:
-        """Fetch what the events need, pair them, and write the rows."""
-        pairing = self._writer.pairing
-        if plan is Action.INDEX:
-            events.pair(pairing, partial(prefetch.fetch_for, connection, pairing), settled_until)
-        else:
-            events.set_aside(pairing, self._attempts.cause, alone=plan is Action.SET_ASIDE_ALONE)
-        events.advance()
-        # While a failure is being narrowed down, only the events themselves may be to blame for the next one.
-        if plan is Action.INDEX and not (is_narrowing and events.taken):
-            events.end_runs(pairing)
-            pairing.expire(events.until if settled_until is None else min(events.until, settled_until))
-        pairing.end()
-        events.release_events()
-        if batch.set_aside:
-            batch.counts["set_aside", ()] += len(batch.set_aside)
-        self._writer.store_rows(connection, batch)
-        events.finish()
+            replicas.publish(connection, batch.node_id, last.until + (replicas.SKEW if last.waiting else 0))
+        self._attempts.succeeded(last.taken)
+        return transaction
 
     def _publish_if_idle(self, connection: Connection) -> None:
         now = times.now()

@@ -3,11 +3,12 @@
 from sqlalchemy import Connection
 
 from mcp_audit.protocol.pairing.batch import Batch
+from mcp_audit.record.indexer.stage import Stage
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.schema.secrets import BLOCK, secret_kinds
 
 
-class SecretKinds:
+class SecretKinds(Stage):
     """Stores each secret's kind once for each block of frames, however many calls carry it."""
 
     def __init__(self) -> None:

@@ -11,6 +11,7 @@ from mcp_audit.protocol.messages import Implementation, elements, part
 from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.protocol.pairing.names import clean
 from mcp_audit.protocol.rows import IMPORTED, Counts
+from mcp_audit.record.indexer.stage import Stage
 from mcp_audit.record.store import counters, rollups, sql
 from mcp_audit.record.store.schema import names, tools
 
@@ -23,7 +24,7 @@ ToolSizes = dict[tuple[str, str], int | None]
 """By server and name, the size of each tool's definition if that is known."""
 
 
-class TotalsStage:
+class TotalsStage(Stage):
     def __init__(self) -> None:
         self.reset()
 
@@ -38,20 +39,19 @@ class TotalsStage:
         self._imported: set[str] = set()
         self._counts: Counts = Counter()
 
+    def inspect(self, connection: Connection, batch: Batch) -> None:
+        # Alerts are built on the metrics, so what is imported stays out of them.
+        parsed = [seen for seen in batch.parsed if seen.session.identity != IMPORTED]
+        self._add_tools(connection, self._listed_tools(parsed))
+        self._count_frames(parsed)
+
     def apply(self, connection: Connection, batch: Batch) -> None:
         self._node_id = batch.node_id
         self._learn_clients(connection, batch)
-        parsed = batch.parsed
-        # Alerts are built on the metrics, so what is imported stays out of them.
-        if imported := {session.id for session in batch.sessions.values() if session.identity == IMPORTED}:
-            parsed = [seen for seen in parsed if seen.session.id not in imported]
-        self._imported |= imported
+        self._imported |= {session.id for session in batch.sessions.values() if session.identity == IMPORTED}
         self._groups += rollups.group(batch.finished, self._clients)
         self._counts.update(batch.counts)
-        methods = batch.methods()
-        self._add_tools(connection, self._listed_tools(parsed) if "tools/list" in methods else {})
-        self._learn_names(connection, batch, methods)
-        self._count_frames(parsed)
+        self._learn_names(connection, batch)
 
     def store(self, connection: Connection) -> None:
         groups = self._groups
@@ -77,10 +77,10 @@ class TotalsStage:
             self._recent = None
         clients |= current
 
-    def _learn_names(self, connection: Connection, batch: Batch, methods: set[str | None]) -> None:
+    def _learn_names(self, connection: Connection, batch: Batch) -> None:
         calls = batch.calls.values()
         found: dict[str, set[str | None]] = {
-            "method": methods | {call.method for call in calls},
+            "method": batch.methods() | {call.method for call in calls},
             "tool": {call.tool for call in calls},
             "caller": {call.caller for call in calls} | {session.caller for session in batch.sessions.values()},
             "server": {session.server for session in batch.sessions.values()},

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import accumulate
 from operator import sub
-from typing import Protocol
 
 import msgspec
 from msgspec.structs import asdict, astuple
@@ -16,6 +15,7 @@ from mcp_audit.protocol.rows import CallRow
 from mcp_audit.record.indexer.frame_writer import FrameWriter
 from mcp_audit.record.indexer.prefetch import sessions_by_id
 from mcp_audit.record.indexer.secret_kinds import SecretKinds
+from mcp_audit.record.indexer.stage import Stage
 from mcp_audit.record.indexer.totals import TotalsStage
 from mcp_audit.record.store import payloads, sql
 from mcp_audit.record.store.conditions import PENDING
@@ -23,18 +23,6 @@ from mcp_audit.record.store.schema import calls, group_sets, marks, open_items, 
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Item).decode
-
-
-class Stage(Protocol):
-    """Runs in the batch's transaction, once payloads have moved to blobs and before any row is written."""
-
-    def reset(self) -> None:
-        """Forget what is cached: another process has written, or a transaction failed."""
-
-    def apply(self, connection: Connection, batch: Batch) -> None: ...
-
-    def store(self, connection: Connection) -> None:
-        """Write what has added up over the transaction's batches. It is called after the last."""
 
 
 def stored_ids(connection: Connection) -> Ids:
@@ -64,12 +52,20 @@ class BatchWriter:
         """A further batch in the same transaction."""
         return self._start(Batch(stored.node_id, stored.ids, stored.unwritten_calls))
 
-    def store_rows(self, connection: Connection, batch: Batch) -> None:
+    def inspect(self, connection: Connection, batch: Batch) -> None:
+        """Do all that needs the messages that were paired since the last time, and let them go."""
+
         def new_blob_id() -> int:
             batch.ids.blob += 1
             return batch.ids.blob
 
-        batch.digests = payloads.move_to_blobs(connection, batch.blob_frames, new_blob_id)
+        batch.digests |= payloads.move_to_blobs(connection, batch.blob_frames, new_blob_id)
+        for stage in self._stages:
+            stage.inspect(connection, batch)
+        batch.parsed, batch.blob_frames, batch.inspected = [], [], len(batch.frames)
+
+    def store_rows(self, connection: Connection, batch: Batch) -> None:
+        self.inspect(connection, batch)
         for stage in self._stages:
             stage.apply(connection, batch)
         sql.upsert(connection, sessions, list(map(astuple, batch.sessions.values())))

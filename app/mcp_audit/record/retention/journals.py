@@ -10,7 +10,7 @@ from filelock import FileLock
 from mcp_audit.base import files
 from mcp_audit.base.settings import Settings, state
 from mcp_audit.protocol.rows import RunRow
-from mcp_audit.record.indexer.batch_reader import stored_runs
+from mcp_audit.record.indexer.chunks import stored_runs
 from mcp_audit.relay.journal import reader
 from mcp_audit.relay.journal.reader import Run
 from mcp_audit.relay.journal.writer import SIGNATURE, segment_path

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 import zstandard
 from blake3 import blake3
@@ -82,10 +82,15 @@ def stored_payload(connection: Connection, frame_id: int, intact: bool = False) 
     """Empty if the frame is gone, cut or erased, or if it is to be `intact` and was redacted."""
     columns = frames.c["payload", "blob_id", "blob_at", "truncated", "redacted"]
     row = connection.execute(select(*columns).where(frames.c.id == frame_id)).first()
-    if row is None or row.truncated or (intact and row.redacted):
+    return payload_of(connection, row, intact) if row else b""
+
+
+def payload_of(connection: Connection, frame: Any, intact: bool = False) -> bytes:
+    """Like `stored_payload`, for a frame's row."""
+    if frame.truncated or (intact and frame.redacted):
         return b""
-    blob = fetch(connection, [row.blob_id] if row.blob_id else []).get(row.blob_id)
-    return whole(row.payload, blob and expand(blob), row.blob_at) or b""
+    blob = fetch(connection, [frame.blob_id] if frame.blob_id else []).get(frame.blob_id)
+    return whole(frame.payload, blob and expand(blob), frame.blob_at) or b""
 
 
 def expand(compressed: bytes, most: int | None = None) -> bytes:

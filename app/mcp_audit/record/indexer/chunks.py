@@ -1,4 +1,4 @@
-"""Reads one batch of events from the journals, in order of time."""
+"""Reads one chunk of events from the journals, in order of time."""
 
 import heapq
 from collections import Counter
@@ -22,9 +22,9 @@ from mcp_audit.record.store.schema import runs
 from mcp_audit.relay.journal.reader import EventsRead, Run
 from mcp_audit.relay.journal.reader import runs as runs_in
 
-BATCH_BYTES = 8 * 2**20
+CHUNK_BYTES = 8 * 2**20
 SMALLEST_SHARE = 2**16
-_EVENTS_FOR_SQLITE, _EVENTS_FOR_POSTGRES, _MOST_EVENTS, _EVENTS_PER_SESSION = 360, 1500, 4000, 10
+_EVENTS_FOR_SQLITE, _EVENTS_FOR_POSTGRES, _EVENTS_PER_RUN = 60, 1500, 10
 
 
 class RunReader(Struct):
@@ -46,33 +46,29 @@ class Journals:
         # Whatever caused an event before this moment is in the journals already, so one pass over them finds both.
         self.listed_at = times.now()
         self.runs = runs_in(folder)
-        self._fewest_events = _EVENTS_FOR_SQLITE if sql.is_sqlite(connection) else _EVENTS_FOR_POSTGRES
         self.rows = stored_runs(connection, self.runs)
         if new := [run for run in self.runs if run.name not in self.rows]:
             last = connection.scalar(select(func.max(runs.c.id))) or 0
             self.rows |= {run.name: RunRow(number, node_id, run.name) for number, run in enumerate(new, last + 1)}
         self._unfinished = [row for row in self.rows.values() if not row.finished]
-
-    def events_to_read(self, previous: Batch | None) -> int:
-        """A small batch stays in the processor's cache, but each batch writes the rows of its sessions again."""
-        sessions = len(previous.sessions) if previous else 0
-        return max(self._fewest_events, min(_MOST_EVENTS, _EVENTS_PER_SESSION * sessions))
+        # A chunk opens every run's file, and on PostgreSQL it may wait for several round trips.
+        fewest = _EVENTS_FOR_SQLITE if sql.is_sqlite(connection) else _EVENTS_FOR_POSTGRES
+        self.events_to_read = fewest + _EVENTS_PER_RUN * len(self._unfinished)
 
     def store_positions(self, connection: Connection) -> None:
         sql.upsert(connection, runs, list(map(astuple, self._unfinished)))
 
 
-class BatchReader:
-    def __init__(self, journals: Journals, batch: Batch, most_events: int | None, previous: Batch | None) -> None:
+class Chunk:
+    def __init__(self, journals: Journals, batch: Batch, most_events: int | None) -> None:
         self._batch = batch
         self.until = journals.listed_at
         """Everything before this time is indexed once the batch is stored."""
-        self.runs, self.rows = journals.runs, journals.rows
         self.waiting = False
-        unfinished = [(run, self.rows[run.name]) for run in self.runs if not self.rows[run.name].finished]
-        share = BATCH_BYTES // max(1, sum(not is_done(run, row) for run, row in unfinished))
+        unfinished = [(run, row) for run in journals.runs if not (row := journals.rows[run.name]).finished]
+        share = CHUNK_BYTES // max(1, sum(not is_done(run, row) for run, row in unfinished))
         share = SMALLEST_SHARE if most_events else max(share, SMALLEST_SHARE)
-        count = journals.events_to_read(previous)
+        count = journals.events_to_read
         self.sources = [
             RunReader(run, row, run.read((row.segment, row.position), share, count)) for run, row in unfinished
         ]
@@ -80,9 +76,9 @@ class BatchReader:
         self._read_at = times.now()
         self.events, self._run_ids = self._in_order(most_events or FULL_AT)
         self._capped = len(self.events) == (most_events or FULL_AT)
-        self.taken = self.deadline = 0
-        self.more = False
-        """Whether the next batch has work to do at once."""
+        self.taken = 0
+        self.has_more = False
+        """Whether a further chunk has work to do at once."""
 
     @property
     def position(self) -> str:
@@ -133,21 +129,12 @@ class BatchReader:
                 if row.finished and not (row.stopped or run.is_access_log):
                     self._batch.add_event(at, "recorder/crash", {"run": run.name}, row.id)
 
-    def release_events(self) -> None:
-        """Call it once they are paired. Their memory is then used again while it is in the processor's cache."""
-        self.events = []
-        for source in self.sources:
-            source.read.events = []
-
     def finish(self) -> None:
-        """Call it once the batch is stored. Its rows are let go, so that two batches are never in memory."""
-        self.deadline = self._batch.ids.deadline
-        unread = (
-            self.taken < len(self._run_ids) or self._capped or not all(each.read.exhausted for each in self.sources)
-        )
+        """Let the events go, so that their memory is used again while it is in the processor's cache."""
+        unread = self.taken < len(self.events) or self._capped or not all(each.read.exhausted for each in self.sources)
         ending = any(not (source.run.alive or source.row.finished) for source in self.sources)
-        self.more = not self.waiting and (unread or ending or self._batch.is_full or self.deadline == 1)
-        self._batch.release()
+        self.has_more = not self.waiting and (unread or ending)
+        self.events, self.sources = [], []
 
     def _last_time(self, source: RunReader) -> int:
         at = source.read.events[-1].at if source.read.events else self.until
