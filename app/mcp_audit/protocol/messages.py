@@ -151,6 +151,7 @@ class SalvagedMessage(Message, frozen=True):
 
 
 class _UsualMessage(Message, frozen=True):
+    jsonrpc: Literal["2.0"] | None = None
     result: _TextResult = NO_RESULT  # type: ignore[assignment]
 
 

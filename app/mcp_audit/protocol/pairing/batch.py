@@ -52,12 +52,14 @@ class Batch(Struct):
     unwritten_calls: dict[int, CallRow] = {}
     """Begun by earlier batches of this transaction, and still open. Most end before their row must be written."""
     frames: list[FrameRow] = []
+    events: list[FrameRow] = []
+    """The frames that `add_event` made."""
     blob_frames: list[FrameRow] = []
-    """The frames whose payloads go to blobs."""
+    """The frames whose payloads are yet to go to blobs."""
     parsed: list[ParsedFrame] = []
     """Only until the stages have inspected them."""
-    inspected: int = 0
-    """How many of the frames the stages have inspected."""
+    inspected_events: int = 0
+    """How many of `events` the stages have inspected."""
     calls: dict[int, CallRow] = {}
     """New or changed."""
     sessions: dict[str, SessionRow] = {}
@@ -79,12 +81,9 @@ class Batch(Struct):
     def is_full(self) -> bool:
         return len(self.frames) >= FULL_AT
 
-    def methods(self) -> set[str | None]:
-        return {frame.method for frame in self.frames}
-
     def release(self) -> None:
         """Free the rows. The stages keep a batch until the next one, and two would take twice the memory."""
-        for rows in (self.frames, self.calls, self.opening_frames, self.finished):
+        for rows in (self.frames, self.events, self.calls, self.opening_frames, self.finished):
             rows.clear()
 
     def add_event(
@@ -97,4 +96,5 @@ class Batch(Struct):
             self.ids.frame, self.node_id, run_id, session_id, None, at, None, "event", method=topic, payload=payload
         )
         self.frames.append(frame)
+        self.events.append(frame)
         return frame

@@ -55,7 +55,7 @@ class ApprovalsStage(Stage):
         self._may_have_rows = True
 
     def apply(self, connection: Connection, batch: Batch) -> None:
-        if not (self._may_have_rows or REQUESTED in batch.methods()):
+        if not (self._may_have_rows or any(frame.method == REQUESTED for frame in batch.events)):
             return
         stored = [tuple(row) for row in connection.execute(select(approvals))]
         table = _Approvals(connection, batch, [ApprovalRow(*row) for row in stored])

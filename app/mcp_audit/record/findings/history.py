@@ -83,7 +83,7 @@ class History:
     def _runs_with_gaps(self) -> set[int | None]:
         return {
             *self._connection.scalars(select(runs.c.id).where(runs.c.missed > 0)),
-            *(frame.run_id for frame in self._batch.frames if frame.kind == "event" and frame.method in _GAPS),
+            *(frame.run_id for frame in self._batch.events if frame.kind == "event" and frame.method in _GAPS),
         }
 
     @cached_property

@@ -24,6 +24,8 @@ from mcp_audit.record.store.schema.checks import session_notes
 
 log = logging.getLogger("mcp_audit")
 
+_START = "event", "session/start"
+
 
 class FindingsStage(Stage):
     def __init__(self, settings: Settings) -> None:
@@ -44,11 +46,11 @@ class FindingsStage(Stage):
         self._risks = RiskDetector(self._writer)
 
     def inspect(self, connection: Connection, batch: Batch) -> None:
-        new = batch.frames[batch.inspected :]
-        states = self._states.take(connection, batch.sessions.keys() & {frame.session_id for frame in new})
-        for frame in new:
-            if frame.kind == "event" and frame.method == "session/start" and frame.session_id:
-                states[frame.session_id].from_start = batch.sessions[frame.session_id].transport == "stdio"
+        events = batch.events[batch.inspected_events :]
+        starts = [each.session_id for each in events if each.session_id and (each.kind, each.method) == _START]
+        states = self._states.take(connection, {seen.session.id for seen in batch.parsed}.union(starts))
+        for session_id in starts:
+            states[session_id].from_start = batch.sessions[session_id].transport == "stdio"
         history = History(connection, batch)
         self._writer.begin(connection, batch)
         self._drift.begin(connection)

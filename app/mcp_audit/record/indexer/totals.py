@@ -40,10 +40,17 @@ class TotalsStage(Stage):
         self._counts: Counts = Counter()
 
     def inspect(self, connection: Connection, batch: Batch) -> None:
-        # Alerts are built on the metrics, so what is imported stays out of them.
-        parsed = [seen for seen in batch.parsed if seen.session.identity != IMPORTED]
-        self._add_tools(connection, self._listed_tools(parsed))
-        self._count_frames(parsed)
+        sizes, lists = defaultdict[tuple[str, str | None, str], list[int]](list), []
+        for seen in batch.parsed:
+            frame, session = seen.frame, seen.session
+            if session.identity != IMPORTED:  # Alerts are built on the metrics.
+                sizes[session.server, frame.direction, frame.kind].append(frame.size)
+                if frame.method == "tools/list":
+                    lists.append(seen)
+        for (server, direction, kind), found in sizes.items():
+            self._counts["frames", (server, direction or "", kind)] += len(found)
+            self._counts["bytes", (server, direction or "")] += sum(found)
+        self._add_tools(connection, self._listed_tools(lists))
 
     def apply(self, connection: Connection, batch: Batch) -> None:
         self._node_id = batch.node_id
@@ -80,7 +87,7 @@ class TotalsStage(Stage):
     def _learn_names(self, connection: Connection, batch: Batch) -> None:
         calls = batch.calls.values()
         found: dict[str, set[str | None]] = {
-            "method": batch.methods() | {call.method for call in calls},
+            "method": {frame.method for frame in batch.frames} | {call.method for call in calls},
             "tool": {call.tool for call in calls},
             "caller": {call.caller for call in calls} | {session.caller for session in batch.sessions.values()},
             "server": {session.server for session in batch.sessions.values()},
@@ -90,9 +97,9 @@ class TotalsStage(Stage):
         sql.upsert(connection, names, list(new), "keep")
         self._names = (self._names if len(self._names) < 50_000 else set()) | new if new else self._names
 
-    def _listed_tools(self, parsed: list[ParsedFrame]) -> ToolSizes:
+    def _listed_tools(self, lists: list[ParsedFrame]) -> ToolSizes:
         found: ToolSizes = {}
-        for seen in [seen for seen in parsed if seen.frame.method == "tools/list"]:
+        for seen in lists:
             listing = seen.session.server, seen.frame.blob_id
             if seen.message and seen.message.result.tools and listing not in self._lists:
                 for tool in elements(seen.message.result.tools, _TOOLS_READ):
@@ -115,15 +122,6 @@ class TotalsStage(Stage):
                 known[name] = size
                 rows.append((server, name, size))
         sql.upsert(connection, tools, rows)
-
-    def _count_frames(self, parsed: list[ParsedFrame]) -> None:
-        sizes = defaultdict[tuple[str, str | None, str], list[int]](list)
-        for seen in parsed:
-            frame = seen.frame
-            sizes[seen.session.server, frame.direction, frame.kind].append(frame.size)
-        for (server, direction, kind), found in sizes.items():
-            self._counts["frames", (server, direction or "", kind)] += len(found)
-            self._counts["bytes", (server, direction or "")] += sum(found)
 
     def _count_calls(self, groups: list[rollups.Series]) -> None:
         assert self._tools is not None

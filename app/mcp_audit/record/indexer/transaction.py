@@ -40,6 +40,9 @@ class Transaction:
         self._connection, self._writer, self._batch, self._attempts = connection, writer, batch, attempts
         self._settled_until = settled_until
         self._first_frame, self._size = batch.ids.frame, 0
+        self._text_size = 0
+        """About how many bytes the batch's rows hold. Blobs are stored with each chunk."""
+        self._was_full = False
         self._most_events = attempts.batch_size()
         self._chunks_left = 1 if self._most_events else _MOST_CHUNKS
         self.journals = Journals(connection, folder, batch.node_id)
@@ -82,9 +85,9 @@ class Transaction:
         return self._chunks_left > 0 and self._frames < _MOST_FRAMES and self._size < _MOST_BYTES
 
     def _index_batch(self) -> None:
-        batch, pairing, size_before = self._batch, self._writer.pairing, self._size
+        batch, pairing, self._text_size = self._batch, self._writer.pairing, 0
         self._pair_chunk()
-        while self.chunk.has_more and self._has_room and not self._is_large(batch, self._size - size_before):
+        while self.chunk.has_more and self._has_room and not self._is_large(batch):
             self._writer.inspect(self._connection, batch)
             self.chunk = Chunk(self.journals, batch, None)
             self._pair_chunk()
@@ -109,14 +112,15 @@ class Transaction:
             chunk.end_runs(pairing)
         chunk.finish()
         self._size += chunk.size
+        self._text_size += chunk.size - sum([len(frame.payload or "") for frame in self._batch.blob_frames])
         self._chunks_left -= 1
 
     def _may_end_calls(self) -> bool:
         """While a failure is being narrowed down, only the events themselves may be to blame for the next one."""
         return self._plan is Action.INDEX and not (self._most_events and self.chunk.taken)
 
-    def _is_large(self, batch: Batch, size: int) -> bool:
+    def _is_large(self, batch: Batch) -> bool:
         """Each batch writes the rows of its sessions again, so one with many sessions takes more frames."""
         fewest = _SQLITE_BATCH if sql.is_sqlite(self._connection) else _POSTGRES_BATCH
         wanted = max(fewest, min(_LARGEST_BATCH, _FRAMES_PER_SESSION * len(batch.sessions)))
-        return len(batch.frames) >= wanted or batch.is_full or size >= CHUNK_BYTES
+        return len(batch.frames) >= wanted or batch.is_full or self._text_size >= CHUNK_BYTES

@@ -62,7 +62,7 @@ class BatchWriter:
         batch.digests |= payloads.move_to_blobs(connection, batch.blob_frames, new_blob_id)
         for stage in self._stages:
             stage.inspect(connection, batch)
-        batch.parsed, batch.blob_frames, batch.inspected = [], [], len(batch.frames)
+        batch.parsed, batch.blob_frames, batch.inspected_events = [], [], len(batch.events)
 
     def store_rows(self, connection: Connection, batch: Batch) -> None:
         self.inspect(connection, batch)

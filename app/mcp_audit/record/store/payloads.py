@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable
-from itertools import islice
 from typing import Any, Literal
 
 import zstandard
@@ -42,10 +41,7 @@ def move_to_blobs(connection: Connection, frames: Iterable[FrameRow], new_id: Ca
         frame_digests.append((frame, digest))
     if not contents:
         return {}
-    ids: dict[bytes, int] = {}
-    digests = iter(contents)
-    while chunk := list(islice(digests, 500)):
-        ids.update(connection.execute(select(blobs.c.digest, blobs.c.id).where(blobs.c.digest.in_(chunk))).all())
+    ids = sql.ids_of(connection, blobs.c.digest, list(contents))
     compress, rows = zstandard.ZstdCompressor(level=1).compress, []
     for digest, content in contents.items():
         if digest not in ids:

@@ -2,13 +2,14 @@
 
 import sqlite3
 from collections.abc import Callable, Collection, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import iadd
 from typing import Any, Literal
 
 import msgspec
 from sqlalchemy import (
     ARRAY,
+    Column,
     ColumnElement,
     Connection,
     LargeBinary,
@@ -103,6 +104,14 @@ def many_rows(connection: Connection, query: Select[*tuple[Any, ...]]) -> Sequen
     return connection.execute(query).all()
 
 
+def ids_of(connection: Connection, column: Column[bytes], values: list[bytes]) -> dict[bytes, int]:
+    """The id of each row that has one of the values in a unique column. Call it only in a write transaction."""
+    if is_sqlite(connection):
+        find = partial(_sqlite3(connection).execute, f"SELECT id FROM {column.table.name} WHERE {column.name} = ?")
+        return {value: row[0] for value in values for row in find([value])}
+    return dict(connection.execute(select(column, column.table.c.id).where(among(connection, column, values))).all())
+
+
 def insert(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
     """Add rows that are tuples in the order of the table's columns."""
     if not rows:
@@ -159,13 +168,18 @@ def command(connection: Connection, statement: str) -> None:
 
 
 def _for_each(connection: Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-    """SQLite writes on the caller's thread. That is quicker than a trip to aiosqlite's, and than making the rows."""
     if rows and is_sqlite(connection):
-        if "sqlite3" not in connection.info:
-            connection.info["sqlite3"] = await_(_driver(connection).cursor()).connection
-        connection.info["sqlite3"].executemany(statement, rows)
+        _sqlite3(connection).executemany(statement, rows)
     elif rows:
         await_(_driver(connection).executemany(statement, rows))
+
+
+def _sqlite3(connection: Connection) -> sqlite3.Connection:
+    """For use on the caller's thread. That is quicker than a trip to aiosqlite's, and than making SQLAlchemy's rows."""
+    if "sqlite3" not in connection.info:
+        connection.info["sqlite3"] = await_(_driver(connection).cursor()).connection
+    found: sqlite3.Connection = connection.info["sqlite3"]
+    return found
 
 
 def _driver(connection: Connection) -> Any:
