@@ -11,7 +11,17 @@ from zlib_ng.zlib_ng import crc32
 
 from mcp_audit.base.errors import AuditError
 from mcp_audit.protocol.events import Event
-from mcp_audit.relay.journal.writer import ACCESS_LOG, COUNT, MARK, PREFIX, SIGNATURE, run_lock, segment_path
+from mcp_audit.relay.journal.writer import (
+    ACCESS_LOG,
+    COUNT,
+    MARK,
+    PREFIX,
+    SIGNATURE,
+    remove_files,
+    remove_run,
+    run_lock,
+    segment_path,
+)
 
 Position = tuple[int, int]
 """A segment's number, and an offset in it."""
@@ -83,12 +93,10 @@ class Run(msgspec.Struct):
 
     def discard(self, position: Position | None) -> None:
         """Delete the segments before `position`; with None, all the run's files."""
-        paths = [self._path(number) for number in self.segments if position is None or number < position[0]]
         if position is None:
-            paths += self.folder.glob(f"{self.name}.*")
-        for path in paths:
-            with suppress(OSError):  # Windows refuses while it is open; the next round tries again.
-                path.unlink()
+            remove_run(self.folder, self.name)
+        else:
+            remove_files(self._path(number) for number in self.segments if number < position[0])
 
     def _path(self, number: int) -> Path:
         return segment_path(self.folder, self.name, number)

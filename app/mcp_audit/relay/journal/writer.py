@@ -53,6 +53,18 @@ def run_lock(folder: Path, run: str) -> FileLock:
     return FileLock(folder / f"{run}.lock", timeout=0, mode=0o600, thread_local=False)
 
 
+def remove_run(folder: Path, run: str) -> None:
+    """Delete as many of a run's files as can be deleted now."""
+    with suppress(OSError):
+        remove_files(sorted(folder.glob(f"{run}.*")))
+
+
+def remove_files(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):  # Windows refuses while it is open; the indexer's next round tries again.
+            path.unlink()
+
+
 def backlog_share(folder: Path, limit: int) -> float:
     """The segments that wait for the indexer, as a share of `limit` or of the free space, whichever is less.
 
@@ -103,7 +115,7 @@ class Journal:
         self._number = self._size = self._missed = 0
         self._unsynced = False
         with ExitStack() as on_failure:  # On a full disk, each attempt would leave files and a descriptor behind.
-            on_failure.callback(self._remove_files)
+            on_failure.callback(remove_run, folder, self.run)
             on_failure.enter_context(self._owner)
             # Written now, because overwriting it later needs no room on a full disk.
             self._missed_file = private(str(folder / f"{self.run}.missed"), _FLAGS)
@@ -152,11 +164,6 @@ class Journal:
             self._size = 0
         self._sync()
         self._owner.release()
-
-    def _remove_files(self) -> None:
-        with suppress(OSError):
-            for path in self._folder.glob(f"{self.run}.*"):
-                path.unlink(missing_ok=True)
 
     def _rotate(self) -> None:
         path = segment_path(self._folder, self.run, self._number + 1)
