@@ -16,13 +16,13 @@ def skip_httpx_command_line() -> None:
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
-def tune_for_throughput(spare_bytes: int = 16 * 2**20) -> None:
-    """Call it once all is imported. Up to `spare_bytes` of freed memory are kept for the next use."""
+def tune_for_throughput() -> None:
+    """Call it once all is imported."""
     # A call leaves no cycles behind, so collecting often would only rescan the objects of open calls.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
     # glibc gives each large buffer back to the system and faults it in again, page by page.
-    _glibc("mallopt", _M_TRIM_THRESHOLD, spare_bytes)
+    _glibc("mallopt", _M_TRIM_THRESHOLD, 16 * 2**20)
     _glibc("mallopt", _M_MMAP_THRESHOLD, 2 * 2**20)
     _glibc("mallopt", _M_ARENA_MAX, 1)
 

@@ -24,7 +24,6 @@ from mcp_audit.base.tuning import (
 )
 from mcp_audit.interfaces.background.indexing import Follower, indexer_lock, keep_current
 from mcp_audit.interfaces.background.supervisor import REPORT
-from mcp_audit.record.indexer.chunks import CHUNK_BYTES
 from mcp_audit.record.opening import OpenRecord, open_store
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.database import UnavailableError
@@ -74,7 +73,7 @@ async def serve(
                     listener.attach(record)
                 if notifier:
                     notifier.record = record
-                tune_for_throughput(3 * CHUNK_BYTES)
+                tune_for_throughput()
                 await keep_current(record, stopping, indexer_lock(settings), _trim_memory, *followers)
 
 

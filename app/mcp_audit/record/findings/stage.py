@@ -72,10 +72,10 @@ class FindingsStage(Stage):
                     self._failed(seen, error)
         self._writer.store()
         self._drift.store()
-        self._risks.store()
 
     def store(self, connection: Connection) -> None:
         self._states.store(connection)
+        self._risks.store(connection)
 
     def _failed(self, seen: ParsedFrame, error: BaseException) -> None:
         """A failing check costs its own findings only. A failing database, or a shutdown, ends the batch."""

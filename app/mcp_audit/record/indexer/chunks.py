@@ -22,7 +22,7 @@ from mcp_audit.record.store.schema import runs
 from mcp_audit.relay.journal.reader import EventsRead, Run
 from mcp_audit.relay.journal.reader import runs as runs_in
 
-CHUNK_BYTES = 8 * 2**20
+CHUNK_BYTES = 2**21
 SMALLEST_SHARE = 2**16
 _EVENTS_FOR_SQLITE, _EVENTS_FOR_POSTGRES, _EVENTS_PER_RUN = 60, 1500, 10
 

@@ -36,8 +36,8 @@ class RiskDetector:
     def begin(self, connection: Connection) -> None:
         self._connection = connection
 
-    def store(self) -> None:
-        self._callers.store(self._connection)
+    def store(self, connection: Connection) -> None:
+        self._callers.store(connection)
 
     def texts(self, seen: ParsedFrame, method: str, message: Message) -> None:
         """A result that holds text for the model. One that was seen before is not read again."""
