@@ -15,6 +15,7 @@ from mcp_audit.features import checks
 from mcp_audit.record.findings.finding_writer import MOST_PER_SERVER, MOST_PER_TOOL
 from mcp_audit.record.findings.rules.registry import RULES
 from mcp_audit.record.findings.session_state import UsedIds
+from mcp_audit.record.indexer import chunks
 from mcp_audit.record.opening import open_store
 from mcp_audit.record.store.schema.checks import findings
 from tests.features.checks.scenes import COUNT, SCENES, call, greet, listed, lists, modern, progress, result, tool
@@ -72,6 +73,12 @@ async def test_findings_do_not_depend_on_batches_indexers_or_the_database(whole,
     cut = await played(any_settings, lambda: chance.random() < share)
     assert list(map(essence, cut)) == list(map(essence, whole))
     assert not caplog.records
+
+
+async def test_a_rule_can_read_a_frame_of_an_earlier_chunk_that_is_not_written_yet(whole, settings, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(chunks, "SMALLEST_SHARE", 16)
+    assert list(map(essence, await played(settings, lambda: False))) == list(map(essence, whole))
 
 
 def test_drift_shows_what_changed(whole):
