@@ -35,11 +35,15 @@ async def test_the_migrations_make_exactly_the_schema(any_settings):
         parts = inspector.get_columns, inspector.get_pk_constraint, inspector.get_indexes
         found = {table: str([part(table) for part in parts]) for table in sorted(inspector.get_table_names())}
         rows = {table: connection.exec_driver_sql(f"SELECT * FROM {table}").all() for table in found}
-        return {table: re.sub("object at \\w+", "", text) for table, text in found.items()}, rows, index_sql(connection)
+        return {table: re.sub("object at \\w+", "", text) for table, text in found.items()}, rows, other_sql(connection)
 
-    def index_sql(connection):
+    def other_sql(connection):
+        """That of indexes, views and triggers."""
         if connection.dialect.name == "sqlite":
-            return set(connection.exec_driver_sql("SELECT sql FROM sqlite_master WHERE type <> 'table'").scalars())
+            found = connection.exec_driver_sql("SELECT name, sql FROM sqlite_master WHERE type <> 'table'")
+            statements = {name: (sql or "").split() for name, sql in found}
+            assert statements.keys() > {"frames", "frames_insert", "frames_delete", "frames_update"}
+            return statements
         return set(connection.exec_driver_sql("SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'").scalars())
 
     def migrate_anew(connection):

@@ -1,7 +1,7 @@
 """In SQLite, `frames` is a view that joins each frame's own text to the text that it shares with others.
 
 The view can be read and changed like the table that PostgreSQL has. Only the indexer writes to the tables behind it.
-Migration 0010 runs `install` too. Before you change these statements, copy them into that migration.
+A change to these statements needs a new migration.
 """
 
 from typing import Final
@@ -71,5 +71,5 @@ def _triggers() -> list[str]:
         DELETE FROM frame_rows WHERE id = OLD.id;"""
     return [
         f"CREATE TRIGGER frames_{action.lower()} INSTEAD OF {action} ON frames BEGIN {body} END"
-        for action, body in (("INSERT", insert), ("DELETE", delete), ("UPDATE", delete + insert))
+        for action, body in (("INSERT", insert), ("DELETE", delete), ("UPDATE", f"{delete} {insert}"))
     ]
