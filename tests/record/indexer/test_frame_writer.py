@@ -121,6 +121,33 @@ async def test_a_change_to_shared_text_is_found(settings):
         assert (await verify(record)).faults[0].frame == first
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE templates SET last_frame = last_frame - 1 WHERE id = {first}",
+        "UPDATE templates SET last_frame = 0 WHERE id = {first}",
+        "UPDATE templates SET id = 9000, last_frame = 9000 WHERE id = {first};"
+        "UPDATE frame_rows SET template_id = 9000 WHERE template_id = {first}",
+        "UPDATE templates SET last_frame = 9000 WHERE id = {first};"
+        "UPDATE frame_rows SET template_id = {first} WHERE template_id = {twin}",
+    ],
+    ids=["last frame", "all frames", "id", "session"],
+)
+async def test_a_template_that_pruning_would_delete_too_early_is_found(settings, change):
+    async with open_store(settings) as record:
+        with Traffic(settings) as traffic:
+            for caller in ("alice", "bob"):
+                repeated_calls(traffic, 30, caller=caller)
+        await record.indexer.catch_up()
+        await verified(record)
+        same_text = "GROUP BY head_start, head_end, payload_start, payload_end HAVING count(*) = 2"
+        (first, twin), *_ = await execute(record, f"SELECT min(id), max(id) FROM templates {same_text}")
+        for statement in change.format(first=first, twin=twin).split(";"):
+            await execute(record, statement)
+        [fault] = (await verify(record)).faults
+        assert "is used outside its session or its range" in fault.problem
+
+
 @pytest.mark.parametrize("removal", ["erase", "redact", "delete", "expire", "prune"])
 async def test_shared_text_goes_with_its_last_frame(settings, removal):
     unwanted = KEY if removal == "redact" else CUSTOMER

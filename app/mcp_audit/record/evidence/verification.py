@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, Table, and_, exists, func, select
+from sqlalchemy import Connection, func, select
 
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings, state
-from mcp_audit.record.evidence import entries, frame_checks, keys, links, mutable_rows, seal
+from mcp_audit.record.evidence import entries, frame_checks, keys, links, row_checks
 from mcp_audit.record.evidence.keys import Signer, Statement
 from mcp_audit.record.evidence.mutable_rows import Fault
 from mcp_audit.record.evidence.report import ChainWalk, Trust, VerificationReport, rewritten
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 Progress = Callable[[int, int], object]
 """Told how much is done, and of how much."""
-
-_PAGE = 1000
 
 
 def own_key(settings: Settings) -> Signer | None:
@@ -92,7 +90,10 @@ class _Verification:
         self._check_gap(last + 1)
         self._report_unlinked(frames.c.id > self._covered)
         self._check_heads()
-        self._check_rows()
+        for fault in row_checks.faults(connection):
+            report.add(fault)
+        report.sessions = connection.scalar(select(func.count()).select_from(sessions)) or 0
+        report.calls = connection.scalar(select(func.count()).select_from(calls)) or 0
         report.removed += first
         report.set_aside = health.count_set_aside(connection)
         if report.set_aside:
@@ -163,29 +164,6 @@ class _Verification:
             report.add(Fault(0, f"The record has no chain of node {name}, as the checkpoint has. It was replaced."))
         report.nodes = len(self._heads)
         report.signed_at = max((head.signed_at for head in self._heads.values()), default=None)
-
-    def _check_rows(self) -> None:
-        """Sessions, pending calls and calls without frames. Other calls were checked with their frames."""
-        report, connection = self._report, self._connection
-        for page in self._pages(sessions):
-            report.add(*mutable_rows.session_faults(connection, page).values())
-        for page in self._pages(calls, calls.c.end_frame_id.is_(None)):
-            report.add(*mutable_rows.pending_faults(connection, page).values())
-        of_call = frames.c.call_id == calls.c.id
-        ended = exists().where(frames.c.id == calls.c.end_frame_id, of_call, mutable_rows.flagged(seal.ENDS))
-        opened = exists().where(of_call, mutable_rows.flagged(seal.OPENS))
-        for claim, sealing_frame in ((calls.c.end_frame_id, ended), (calls.c.subject, opened)):
-            for number in connection.scalars(select(calls.c.id).where(claim.is_not(None), ~sealing_frame).limit(_PAGE)):
-                report.add(Fault(0, f"The row of call {number} is not as any frame sealed it."))
-        report.sessions = connection.scalar(select(func.count()).select_from(sessions)) or 0
-        report.calls = connection.scalar(select(func.count()).select_from(calls)) or 0
-
-    def _pages(self, table: Table, *where: Condition) -> Iterator[Condition]:
-        after: list[Any] = []
-        query = select(table.c.id).where(*where).order_by(table.c.id).limit(_PAGE)
-        while ids := self._connection.scalars(query.where(*after)).all():
-            yield and_(table.c.id.between(ids[0], ids[-1]), *where)
-            after = [table.c.id > ids[-1]]
 
 
 def _span(first: int, last: int) -> str:
