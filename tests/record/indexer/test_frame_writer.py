@@ -16,6 +16,8 @@ from mcp_audit.record.indexer.frame_writer import FrameWriter
 from mcp_audit.record.opening import open_store
 from mcp_audit.record.retention import limits, pruning, space
 from mcp_audit.record.retention.erasure import Erasure
+from mcp_audit.record.store import whole_frames
+from mcp_audit.record.store.schema import frames
 from tests.fixtures.make import FOLDER
 from tests.record.evidence.scenes import CUSTOMER, execute, holders, scalar, verified
 from tests.record.evidence.test_redacting import redact
@@ -23,7 +25,7 @@ from tests.record.evidence.test_secrets import KEY
 from tests.support import cli
 from tests.support.traffic import Traffic, request, result, stateless
 
-PIECES = ('"id":1', '"id":12', '"id": "a"', "\x01", "é", "😀", "%s", "'", "x" * 50, "ab" * 30, "")
+PIECES = ('"id":1', '"id":12', '"id": "a"', "\x01", "\x00", "é", "😀", "%s", "'", "x" * 50, "ab" * 30, "")
 UNUSED = "SELECT count(*) FROM templates WHERE id NOT IN (SELECT template_id FROM frame_rows WHERE template_id > 0)"
 
 
@@ -62,6 +64,8 @@ async def test_any_frames_read_back_whole_while_others_are_deleted(settings, mon
             shared += await scalar(record, "SELECT count(template_id) FROM frame_rows")
             for divisor in (7, 2, 3, 1):
                 assert await execute(record, "SELECT id, head, payload FROM frames ORDER BY id") == expected
+                read = await record.database.read(whole_frames.read, FrameRow, frames.c.id > 0)
+                assert [(row.id, row.head, row.payload) for row in read] == expected
                 await execute(record, f"DELETE FROM frames WHERE id % {divisor} = 0")
                 expected = [row for row in expected if row[0] % divisor]
                 assert await scalar(record, UNUSED) == 0
@@ -110,14 +114,28 @@ async def test_a_check_can_read_a_frame_from_an_earlier_batch_of_its_transaction
         ]
 
 
-async def test_a_change_to_shared_text_is_found(settings):
+@pytest.mark.parametrize(
+    "change",
+    [
+        "UPDATE templates SET payload_end = payload_end || ' ' WHERE id = {first}",
+        "UPDATE templates SET payload_end = x'20' WHERE id = {first}",
+        "DELETE FROM templates WHERE id = {first}",
+        "ALTER TABLE templates ADD COLUMN payload DEFAULT 'shown instead'",
+        "DROP VIEW frames; {other_view}",
+    ],
+    ids=["text", "type", "missing", "column", "view"],
+)
+async def test_a_change_to_what_the_view_shows_is_found(settings, change):
     async with open_store(settings) as record:
         with Traffic(settings) as traffic:
             repeated_calls(traffic, 30)
         await record.indexer.catch_up()
         await verified(record)
         first = await scalar(record, "SELECT min(id) FROM templates")
-        await execute(record, f"UPDATE templates SET payload_end = payload_end || ' ' WHERE id = {first}")
+        view = await scalar(record, "SELECT sql FROM sqlite_master WHERE name = 'frames'")
+        other_view = view.replace("|| payload ||", "|| payload || ' ' ||")
+        for statement in change.format(first=first, other_view=other_view).split(";"):
+            await execute(record, statement)
         assert (await verify(record)).faults[0].frame == first
 
 

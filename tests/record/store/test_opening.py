@@ -15,6 +15,7 @@ from mcp_audit.base.net import free_port
 from mcp_audit.protocol import rows
 from mcp_audit.record.opening import open_store
 from mcp_audit.record.store import migrate, schema
+from mcp_audit.record.store.schema import templates
 from tests.support import cli
 from tests.support.traffic import Traffic
 
@@ -43,6 +44,7 @@ async def test_the_migrations_make_exactly_the_schema(any_settings):
             found = connection.exec_driver_sql("SELECT name, sql FROM sqlite_master WHERE type <> 'table'")
             statements = {name: (sql or "").split() for name, sql in found}
             assert statements.keys() > {"frames", "frames_insert", "frames_delete", "frames_update"}
+            assert templates.is_view_unchanged(connection)
             return statements
         return set(connection.exec_driver_sql("SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'").scalars())
 

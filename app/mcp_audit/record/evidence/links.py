@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import starmap
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -15,7 +14,7 @@ from mcp_audit.record.evidence import entries, seal
 from mcp_audit.record.evidence.entries import Amendment
 from mcp_audit.record.evidence.mutable_rows import Fault
 from mcp_audit.record.evidence.seal import HASH, Link, Resealed
-from mcp_audit.record.store import payloads, sql
+from mcp_audit.record.store import payloads, sql, whole_frames
 from mcp_audit.record.store.database import StoreError
 from mcp_audit.record.store.schema import blobs, calls, frames
 from mcp_audit.record.store.schema.evidence import chain_links
@@ -54,8 +53,8 @@ class Rows(Struct):
     @classmethod
     def load(cls, connection: Connection, ids: Collection[int], deep: bool = False) -> "Rows":
         """With `deep`, blobs are expanded and hashed, and damaged ones left out."""
-        stored = sql.many_rows(connection, select(frames).where(_ids(connection, frames.c.id, ids)))
-        found = {frame.id: frame for frame in sorted(starmap(FrameRow, stored), key=attrgetter("id"))}
+        stored = whole_frames.read(connection, FrameRow, _ids(connection, frames.c.id, ids))
+        found = {frame.id: frame for frame in stored}
         for frame in found.values():  # The seals cover booleans, which SQLite stores as numbers.
             frame.redacted, frame.truncated = bool(frame.redacted), bool(frame.truncated)
         call_ids = {frame.call_id for frame in found.values() if isinstance(frame.call_id, int)}
@@ -102,11 +101,11 @@ def containing(connection: Connection, ids: Collection[int]) -> list[Link]:
     return [link for link in found if well_formed(link) and not wanted.isdisjoint(link.ids)]
 
 
-def windows(links: Iterator[Link]) -> Iterator[list[Link]]:
+def windows(links: Iterator[Link], frames_each: int | None = None) -> Iterator[list[Link]]:
     window, size = list[Link](), 0
     for link in links:
         window.append(link)
-        if (size := size + link.frames) >= WINDOW:
+        if (size := size + link.frames) >= (frames_each or WINDOW):
             yield window
             window, size = [], 0
     if window:

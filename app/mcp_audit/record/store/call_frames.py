@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
 from itertools import starmap
-from operator import attrgetter
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -11,7 +10,7 @@ from sqlalchemy import Connection, func, select
 
 from mcp_audit.filters import Filter
 from mcp_audit.protocol.constants import Direction, Kind
-from mcp_audit.record.store import payloads, projection, sql
+from mcp_audit.record.store import payloads, projection, sql, whole_frames
 from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.schema import blobs, frames
 from mcp_audit.record.store.sql import Condition
@@ -60,11 +59,11 @@ def calls_with_previews(record: Queries, query: Filter, preview: int) -> AsyncIt
 
 
 def calls_with_texts(record: Queries, query: Filter) -> AsyncIterator[list[CallFrames[TextFrame]]]:
-    columns = frames.c[TextFrame.__struct_fields__]
-    wanted = select(*(columns if record.scope.payloads else projection.without_payloads(list(columns))))
-
     def read(connection: Connection, where: Condition) -> list[TextFrame]:
-        found = sorted(starmap(TextFrame, sql.many_rows(connection, wanted.where(where))), key=attrgetter("id"))
+        if not record.scope.payloads:
+            bare = select(*projection.without_payloads(list(frames.c[TextFrame.__struct_fields__])))
+            return list(starmap(TextFrame, connection.execute(bare.where(where).order_by(frames.c.id))))
+        found = whole_frames.read(connection, TextFrame, where)
         stored = payloads.fetch(connection, {frame.blob_id for frame in found if frame.blob_id})
         for frame in found:
             if frame.blob_id in stored:

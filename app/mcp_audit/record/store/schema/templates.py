@@ -4,9 +4,11 @@ The view can be read and changed like the table that PostgreSQL has. Only the in
 A change to these statements needs a new migration.
 """
 
+from functools import cache
 from typing import Final
 
 from sqlalchemy import Column, Connection, Integer, MetaData, Table, Text
+from sqlalchemy.schema import CreateTable
 
 from mcp_audit.record.store.schema.traffic import frames
 
@@ -40,6 +42,18 @@ def install(connection: Connection) -> None:
         *_triggers(),
     ):
         connection.exec_driver_sql(statement)
+
+
+def is_view_unchanged(connection: Connection) -> bool:
+    """Whether the view is as `install` made it. So must `templates` be: a new column could hide one of a frame's."""
+    found = connection.exec_driver_sql("SELECT sql FROM sqlite_master WHERE name IN ('frames', 'templates')").scalars()
+    return sorted(str(statement).encode().split() for statement in found) == _installed_words()
+
+
+@cache
+def _installed_words() -> list[list[bytes]]:
+    """As bytes, which split only where SQLite sees a space too."""
+    return [statement.encode().split() for statement in (str(CreateTable(templates)), _view())]
 
 
 def _view() -> str:
