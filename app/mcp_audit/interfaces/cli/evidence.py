@@ -37,14 +37,19 @@ def verify(settings: Settings, checkpoints: Paths, key_files: Paths, proof: Path
     """
     from msgspec.structs import replace
 
-    from mcp_audit.record.evidence import keys, offline, verification
+    from mcp_audit.record.evidence import keys, verification
 
     given = {"public_keys": keys.read_public_keys(key_files), "checkpoints": keys.read_checkpoints(checkpoints)}
 
     def trust() -> Trust:
         return replace(verification.local_trust(settings), **given)
 
-    report = offline.verify_proof(proof, replace(trust(), sole=False)) if proof else _verify_record(settings, trust)
+    if proof:
+        from mcp_audit.record.evidence.offline import verify_proof
+
+        report = verify_proof(proof, replace(trust(), sole=False))
+    else:
+        report = _verify_record(settings, trust)
     if as_json:
         print_json([report])
     else:
@@ -56,14 +61,15 @@ def _verify_record(settings: Settings, trust: Callable[[], Trust]) -> Verificati
     """`trust` is called once the journals are indexed, since a new state folder gets its key then."""
     from mcp_audit.base.tuning import tune_for_throughput
     from mcp_audit.interfaces.cli.progress import progress_bar
-    from mcp_audit.record.evidence import verification
+    from mcp_audit.record.evidence import verification, workers
 
     async def run(record: OpenRecord) -> VerificationReport:
         tune_for_throughput()
         with progress_bar("Verifying") as show:
-            return await verification.verify(record, trust(), show)
+            return await verification.verify(record, trust(), show, forked)
 
-    return on_whole_record(settings, run)
+    with workers.fork() as forked:
+        return on_whole_record(settings, run)
 
 
 def _print_report(report: VerificationReport, noun: str) -> None:

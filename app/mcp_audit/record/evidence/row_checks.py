@@ -6,7 +6,9 @@ from typing import Any
 from sqlalchemy import Connection, Table, and_, exists, func, select
 
 from mcp_audit.record.evidence import mutable_rows, seal
+from mcp_audit.record.evidence.frame_checks import reporting_bad_utf8
 from mcp_audit.record.evidence.mutable_rows import Fault
+from mcp_audit.record.evidence.report import VerificationReport
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.schema import calls, frames, sessions
 from mcp_audit.record.store.schema.templates import frame_rows, templates
@@ -15,14 +17,17 @@ from mcp_audit.record.store.sql import Condition
 _PAGE = 1000
 
 
-def faults(connection: Connection) -> Iterator[Fault]:
-    for page in _pages(connection, sessions):
-        yield from mutable_rows.session_faults(connection, page).values()
-    for page in _pages(connection, calls, calls.c.end_frame_id.is_(None)):
-        yield from mutable_rows.pending_faults(connection, page).values()
-    yield from _unsealed_calls(connection)
-    if sql.is_sqlite(connection):
-        yield from _unsafe_templates(connection)
+def check(connection: Connection) -> VerificationReport:
+    report = VerificationReport()
+    with reporting_bad_utf8(report, 0, "A row holds text that is not UTF-8."):
+        for page in _pages(connection, sessions):
+            report.add(*mutable_rows.session_faults(connection, page).values())
+        for page in _pages(connection, calls, calls.c.end_frame_id.is_(None)):
+            report.add(*mutable_rows.pending_faults(connection, page).values())
+        report.add(*_unsealed_calls(connection))
+        if sql.is_sqlite(connection):
+            report.add(*_unsafe_templates(connection))
+    return report
 
 
 def _unsealed_calls(connection: Connection) -> Iterator[Fault]:
@@ -42,9 +47,7 @@ def _unsafe_templates(connection: Connection) -> Iterator[Fault]:
     is_unsafe = (func.count() > 1) | (func.count(uses.c.session_id).filter(uses.c.in_range) == 0)
     unsafe = select(uses.c.template_id).group_by(uses.c.template_id).having(is_unsafe)
     for number in connection.scalars(unsafe.limit(_PAGE)):
-        yield Fault(
-            0, f"Template {number} is used outside its session or its range of frames: pruning is unsafe."
-        )
+        yield Fault(0, f"Template {number} is used outside its session or its range of frames: pruning is unsafe.")
 
 
 def _pages(connection: Connection, table: Table, *where: Condition) -> Iterator[Condition]:

@@ -1,7 +1,7 @@
 """Checks the whole record against its chains, as it stands at one moment."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings, state
-from mcp_audit.record.evidence import entries, frame_checks, keys, links, row_checks
+from mcp_audit.record.evidence import entries, frame_checks, keys, links, row_checks, workers
 from mcp_audit.record.evidence.keys import Signer, Statement
 from mcp_audit.record.evidence.mutable_rows import Fault
 from mcp_audit.record.evidence.report import ChainWalk, Trust, VerificationReport, rewritten
@@ -36,13 +36,14 @@ def local_trust(settings: Settings) -> Trust:
 
 
 async def verify(
-    record: "OpenRecord", trust: Trust | None = None, progress: Progress | None = None
+    record: "OpenRecord", trust: Trust | None = None, progress: Progress | None = None, forked: Executor | None = None
 ) -> VerificationReport:
+    """`forked` is what `workers.fork` gave. Without it, workers are spawned if the record is large enough."""
     report, known = VerificationReport(), trust or local_trust(record.settings)
 
     def run(connection: Connection) -> None:
         with frame_checks.reporting_bad_utf8(report, 0, "A row holds text that is not UTF-8."):
-            _Verification(connection, known, report).run(state.database(record.settings), progress)
+            _Verification(connection, known, report).run(state.database(record.settings), progress, forked)
 
     await record.database.read(run)
     return report
@@ -72,26 +73,23 @@ class _Verification:
             trust.check_key(head, self._report)
             self._walks[node] = ChainWalk(self._report, head, self._checkpoints, *self._start.of(node))
 
-    def run(self, place: Path | str, progress: Progress | None) -> None:
+    def run(self, place: Path | str, progress: Progress | None, forked: Executor | None) -> None:
         report, connection, first = self._report, self._connection, self._start.after
         last = max(mark(connection, "frame"), first)
         self._report_unlinked(frames.c.id <= first)
-        windows = links.windows(self._links())
-        if frame_checks.PROCESSES > 1 and last - first >= frame_checks.WORTH_WORKERS:
-            checked = frame_checks.check_with_workers(connection, place, windows)
-        else:
-            checked = ((window, frame_checks.check(connection, window)) for window in windows)
-        with closing(checked):
-            for window, found in checked:
+        with workers.pool_for(last - first, forked) as pool:
+            checker = workers.Checker(connection, place, pool)
+            wait_for_rows = checker.start(row_checks.check)
+            for window, found in checker.check_frames(links.windows(self._links(), 2 * links.WINDOW)):
                 report.include(found)
                 self._follow_links(window)
                 if progress:
                     progress(self._covered - first, last - first)
+            of_rows = wait_for_rows()
         self._check_gap(last + 1)
         self._report_unlinked(frames.c.id > self._covered)
         self._check_heads()
-        for fault in row_checks.faults(connection):
-            report.add(fault)
+        report.include(of_rows)
         report.sessions = connection.scalar(select(func.count()).select_from(sessions)) or 0
         report.calls = connection.scalar(select(func.count()).select_from(calls)) or 0
         report.removed += first
