@@ -1,7 +1,7 @@
 """The few statements that differ between SQLite and PostgreSQL, or that must be fast."""
 
 import sqlite3
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, partial, reduce
 from operator import iadd
 from typing import Any, Literal
@@ -17,12 +17,10 @@ from sqlalchemy import (
     Table,
     TableValuedAlias,
     any_,
-    case,
     cast,
     false,
     func,
     literal,
-    literal_column,
     select,
 )
 from sqlalchemy.exc import OperationalError
@@ -130,7 +128,7 @@ def insert_values(connection: Connection, table: Table, values: list[Any]) -> No
     if in_groups:
         del values[in_groups:]
         _insert_in_groups(connection, table, values)
-    _for_each(connection, _insert(connection, table, None), rest)
+    _for_each(connection, _insert("sqlite", table, None), rest)
 
 
 def _insert_in_groups(connection: Connection, table: Table, values: list[Any]) -> None:
@@ -150,7 +148,7 @@ def _insert_in_groups(connection: Connection, table: Table, values: list[Any]) -
 @cache
 def _insert_group(table: Table, terms: str) -> str:
     # OR FAIL spares SQLite the means to undo one statement. Any failure undoes the whole transaction anyway.
-    columns = ", ".join(f'"{column.name}"' for column in table.columns)
+    columns = _names(table.columns)
     return f"INSERT OR FAIL INTO {table.name} ({columns}) VALUES {', '.join([f'({terms})'] * _ROWS_AT_ONCE)}"
 
 
@@ -158,7 +156,7 @@ def upsert(
     connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]], conflict: Conflict = "replace"
 ) -> None:
     """Like `insert`. A row whose key exists replaces it, adds its other columns to it, or is dropped."""
-    _for_each(connection, _insert(connection, table, conflict), rows)
+    _for_each(connection, _insert(connection.dialect.name, table, conflict), rows)
 
 
 def command(connection: Connection, statement: str) -> None:
@@ -187,27 +185,25 @@ def _driver(connection: Connection) -> Any:
     return connection.connection.driver_connection
 
 
-def _added(counter: ColumnElement[int], amount: ColumnElement[int]) -> ColumnElement[int]:
-    """A counter starts again before it can overflow, which Prometheus reads as a reset."""
-    return case((counter < literal_column(str(2**62)), counter + amount), else_=amount)
+@cache
+def _insert(dialect: str, table: Table, conflict: Conflict | None) -> str:
+    """Written out, since compiling these with SQLAlchemy takes longer than a command's whole transaction."""
+    places = ["?" if dialect == "sqlite" else f"${number + 1}" for number in range(len(table.columns))]
+    statement = f"INSERT INTO {table.name} ({_names(table.columns)}) VALUES ({', '.join(places)})"
+    if conflict is None:
+        return statement
+    if conflict == "keep":
+        return f"{statement} ON CONFLICT DO NOTHING"
+    changes = ", ".join(_change(column, conflict) for column in table.columns if not column.primary_key)
+    return f"{statement} ON CONFLICT ({_names(table.primary_key.columns)}) DO UPDATE SET {changes}"
 
 
-_statements: dict[tuple[str, str, Conflict | None], str] = {}
+def _change(column: Column[Any], conflict: Conflict) -> str:
+    old, new = f'{column.table.name}."{column.name}"', f'excluded."{column.name}"'
+    if conflict == "add":  # A counter starts again before it can overflow, which Prometheus reads as a reset.
+        new = f"CASE WHEN {old} < {2**62} THEN {old} + {new} ELSE {new} END"
+    return f'"{column.name}" = {new}'
 
 
-def _insert(connection: Connection, table: Table, conflict: Conflict | None) -> str:
-    key = connection.dialect.name, table.name, conflict
-    if key not in _statements:
-        if is_sqlite(connection):
-            from sqlalchemy.dialects.sqlite import insert as start
-        else:
-            from sqlalchemy.dialects.postgresql import insert as start  # type: ignore[assignment]
-        statement = start(table)
-        if conflict == "keep":
-            statement = statement.on_conflict_do_nothing()
-        elif conflict:
-            new = {column: statement.excluded[column.name] for column in table.columns if not column.primary_key}
-            changes = {column: _added(column, value) if conflict == "add" else value for column, value in new.items()}
-            statement = statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=changes)
-        _statements[key] = str(statement.compile(dialect=connection.dialect))
-    return _statements[key]
+def _names(columns: Iterable[Column[Any]]) -> str:
+    return ", ".join(f'"{column.name}"' for column in columns)
