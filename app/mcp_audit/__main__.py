@@ -1,11 +1,33 @@
 """The `mcp-audit` command."""
 
+import atexit
 import gc
 import io
+import os
 import sys
+from contextlib import suppress
 
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.tuning import skip_httpx_command_line
+
+
+def main_as_process() -> None:
+    """`main` for a process that ends with it. Python's teardown of each module and object is skipped."""
+    status: object = None
+
+    @atexit.register  # Before any other handler, so it runs after them, and after the threads have ended.
+    def exit_now() -> None:
+        if isinstance(status, int):
+            with suppress(OSError, ValueError):  # Python's own exit deals with output that cannot be written.
+                for stream in filter(None, (sys.stdout, sys.stderr)):
+                    stream.flush()
+                os._exit(status)
+
+    try:
+        main()
+    except SystemExit as end:
+        status = end.code
+        raise
 
 
 def main() -> None:
@@ -48,4 +70,4 @@ def _run(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main_as_process()

@@ -12,6 +12,8 @@ def _controls(keep: str) -> re.Pattern[str]:
 
 def printable(text: str, keep: str = "") -> str:
     """Escape control and text-direction characters, except those in `keep`."""
+    if text.isprintable():
+        return text
     return _controls(keep).sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 

@@ -3,7 +3,6 @@
 Each function gets words whose quoted parts are replaced by `MASK`, so quoted text is never judged.
 """
 
-import difflib
 import re
 from collections.abc import Sequence
 from typing import Final
@@ -147,6 +146,8 @@ def _check_field(named: re.Match[str], refuses_fields: bool) -> None:
 
 def _nearest_key(name: str) -> str | None:
     """The key that `tol`, `tools`, `tool-name` or `mcp.tool` stands for."""
+    import difflib
+
     core = re.sub(r"^(?:mcp|rpc|http|request|call)[._-]|[._-]?(?:name|code)$", "", name)
     return None if "." in core else next(iter(difflib.get_close_matches(core, KEYS, n=1, cutoff=0.8)), None)
 

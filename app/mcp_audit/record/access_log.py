@@ -16,7 +16,6 @@ from mcp_audit.base.users import local_user
 from mcp_audit.filters.parser import LONGEST, parse, split
 from mcp_audit.filters.terms import NameTerm, Text
 from mcp_audit.record.search.secret_values import PLACEHOLDER, SecretSearch, literals
-from mcp_audit.relay.http.reader_settings import known_keys
 from mcp_audit.relay.journal.access import AccessJournal
 from mcp_audit.relay.redaction.redactor import MARKER
 
@@ -50,10 +49,19 @@ class AccessLog:
         self._recent: dict[object, tuple[float, float]] = {}
         """When each folded entry was written, and when it was last repeated."""
 
-    async def add(self, topic: Topic, visitor: Visitor, details: dict[str, str | None], credential: str = "") -> bool:
+    async def add(
+        self,
+        topic: Topic,
+        visitor: Visitor,
+        details: dict[str, str | None],
+        credential: str = "",
+        *,
+        has_free_text: bool = True,
+    ) -> bool:
         """Returns False if the entry is needed and cannot be written. A backup needs none.
 
-        `details` may hold secrets, among them the visitor's `credential`.
+        `details` may hold secrets, among them the visitor's `credential`. Without free text, the built-in
+        detectors have nothing to find, and the time to compile them is saved.
         """
         given = {name: text for name, text in details.items() if text}
         key = topic, visitor, hash(tuple(given.items()))
@@ -61,7 +69,8 @@ class AccessLog:
             return True
         if "q" in given:
             given["q"] = await self._without_secret_terms(self._without_erased_terms(given["q"]))
-        fields = {name: self._redacted(text, credential) for name, text in (asdict(visitor) | given).items() if text}
+        redact = self._redacted if has_free_text or self._settings.redact.patterns else self._without_keys
+        fields = {name: redact(text, credential) for name, text in (asdict(visitor) | given).items() if text}
         if self._repeats(key):  # The same read was logged during the wait above.
             return True
         is_written = self._journal.write(topic, fields)
@@ -119,15 +128,22 @@ class AccessLog:
             return _HIDDEN
 
     def _redacted(self, text: str, credential: str) -> str:
+        text = self._secret_search.keys.redact(self._without_keys(text, credential))
+        return MARKER.sub(_HIDDEN, text)[:LONGEST]  # A marker would be listed as a secret that passed in traffic.
+
+    def _without_keys(self, text: str, credential: str) -> str:
         text = text.encode(errors="replace").decode()
         for secret in filter(None, (credential, *self._keys)):
             text = text.replace(secret, _HIDDEN)
-        # A marker would be listed as a secret that passed in traffic.
-        return MARKER.sub(_HIDDEN, self._secret_search.keys.redact(text))[:LONGEST]
+        return text
 
     @cached_property
     def _keys(self) -> set[str]:
-        keys = known_keys(self._settings)
+        keys = set[str]()
+        if self._settings.callers or self._settings.readers:  # Most commands start sooner without these modules.
+            from mcp_audit.relay.http.reader_settings import known_keys
+
+            keys = known_keys(self._settings)
         if self._settings.admin_token or (self._settings.home / "admin.token").exists():
             keys.add(state.admin_token(self._settings))
         return keys

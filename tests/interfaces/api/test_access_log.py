@@ -165,6 +165,21 @@ def test_commands_are_logged_but_not_verify_or_reads_of_a_copy(settings, tmp_pat
     assert asyncio.run(entries(settings)) == expected
 
 
+@pytest.mark.parametrize(
+    ("config", "given"),
+    [
+        ("", "ghp" + "_" + "aB3dE6gH9" * 4),
+        ("[redact]\npatterns = ['73[0-9]{6}']", "73914286"),
+        ("[callers.ci]\nkey = '73914286'", "73914286"),
+    ],
+)
+def test_secret_that_is_given_as_an_id_is_not_logged(settings, config, given):
+    pay(settings)
+    (settings.home / "config.toml").write_text(config)
+    CliRunner().invoke(cli, ["show", given])
+    assert [data["what"] for _, data in asyncio.run(entries(settings))] == ["show [hidden]"]
+
+
 def test_whatever_shows_traffic_is_logged(settings):
     pay(settings)
     for words in (["check", "--fail-on", "error"], ["follow", "1"], ["risks"], ["baseline"]):

@@ -1,5 +1,6 @@
 """What keeps the commands that read quick to start, however large the record is, and the proxy small."""
 
+import os
 import subprocess
 import sys
 
@@ -13,8 +14,8 @@ from tests.support.traffic import Traffic
 
 HEAVY = (
     *("alembic", "anyio", "asyncpg", "httpx", "jsonschema_rs", "mcp", "numpy", "pydantic", "starlette", "textual"),
-    *("cryptography", "mcp_audit.record.findings.stage"),
-    *("rich.console", "sqlalchemy.dialects.postgresql", "sqlalchemy.orm"),
+    *("cryptography", "mcp_audit.record.findings.stage", "mcp_audit.relay.http.reader_settings"),
+    *("rich", "sqlalchemy.dialects.postgresql", "sqlalchemy.orm"),
 )
 
 
@@ -28,6 +29,33 @@ def test_a_command_that_reads_imports_nothing_heavy(settings, command):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "search" in done.stdout and "sqlalchemy" in imported
     assert not imported.intersection(HEAVY)
+
+
+ENDING = """
+import atexit, sys, threading
+import mcp_audit.__main__ as entry
+def main():
+    atexit.register(print, "handler", end="")
+    threading.Timer(0.05, print, ["thread"]).start()
+    sys.exit(3)
+entry.main = main
+entry.main_as_process()
+"""
+
+
+def test_the_quick_exit_keeps_the_status_and_waits_for_threads_handlers_and_output(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    done = subprocess.run([sys.executable, "-c", ENDING], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (3, "thread\nhandler", "")
+
+
+def test_the_quick_exit_does_not_hide_output_that_was_lost(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as closed_pipe:
+        done = subprocess.run([sys.executable, "-c", ENDING], stdout=closed_pipe, stderr=subprocess.PIPE)
+    assert done.returncode == 120 and b"Exception ignored" in done.stderr
 
 
 def test_the_background_process_imports_nothing_large_that_it_seldom_needs():

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -40,7 +40,7 @@ def load(**flags: Any) -> Settings:
 
 def overrides(flags: Table) -> Table:
     """What variables and flags set, by flat name."""
-    return _environment(_known()) | {name: value for name, value in flags.items() if value not in (None, ())}
+    return _environment() | {name: value for name, value in flags.items() if value not in (None, ())}
 
 
 def home(given: Table) -> Path:
@@ -92,13 +92,13 @@ def _section_in(kind: Any) -> type | None:
     return next((option for option in options if type(option) is type(Settings)), None)
 
 
-def _environment(known: Mapping[str, tuple[tuple[str, ...], Any]]) -> Table:
+def _environment() -> Table:
     found: Table = {}
     for variable, text in os.environ.items():
         if not variable.startswith(PREFIX) or not text:
             continue
         name = variable.removeprefix(PREFIX).lower()
-        if name not in known:
+        if name not in (known := _known()):
             _refuse_misspelt(variable, [PREFIX + name.upper() for name in known])
             continue
         found[name] = _from_text(variable, text.strip(), known[name][1])

@@ -1,5 +1,6 @@
 """What the access log says of a command."""
 
+import re
 from typing import Final
 
 import click
@@ -17,6 +18,7 @@ TOPICS: Final[dict[str, Topic]] = {
 """`verify` and `checkpoint` have no entry: they show no traffic, and must not change the chain that they report on."""
 
 _IDS: Final = ("some_id", "session_id", "session", "trace_id", "before", "after", "call_id", "server")
+_NUMBER: Final = re.compile(r"s?[0-9]{1,9}")
 
 
 async def log_command(record: OpenRecord, context: click.Context, topic: Topic | None) -> None:
@@ -26,10 +28,12 @@ async def log_command(record: OpenRecord, context: click.Context, topic: Topic |
     is_proof = name == "checkpoint" and given.get("session")
     topic = topic or ("access/export" if is_proof else TOPICS.get(name))
     if topic and await record.last_frame_id():
-        what = " ".join([*words, *(str(given[each]) for each in _IDS if given.get(each))])
+        ids = [str(given[each]) for each in _IDS if given.get(each)]
+        what = " ".join([*words, *ids])
         if given.get("find"):
             what += " --find"
         details = {"what": what, "q": given.get("query"), "format": given.get("format_name")}
-        await record.access_log.add(topic, Visitor.local("command"), details)
+        has_free_text = bool(details["q"] or details["format"]) or not all(map(_NUMBER.fullmatch, ids))
+        await record.access_log.add(topic, Visitor.local("command"), details, has_free_text=has_free_text)
         record.access_log.close()
         await record.index_access_log()

@@ -104,21 +104,21 @@ def status_text(status: str, width: int = 0) -> str:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A heading that starts with `>` is right-aligned. Lines are cut to a terminal's width. No rows, no output."""
-    from rich.cells import cell_len, set_cell_size
-
     names = [heading.removeprefix(">") for heading in headings]
     cells = [[printable("" if value is None else str(value)) for value in row] for row in rows]
     if not cells:
         return
-    widths = [max(map(cell_len, column)) for column in zip(names, *cells, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(names, *cells, strict=True)]
     if sys.stdout.isatty():
         widths[:-1] = [min(width, _MAX_CELL_WIDTH) for width in widths[:-1]]
         room = shutil.get_terminal_size().columns - sum(width + 2 for width in widths[:-1])
         widths[-1] = min(widths[-1], max(room, 12))
 
     def fit(column: int, text: str) -> str:
-        gap = widths[column] - cell_len(text)
+        gap = widths[column] - _width(text)
         if gap < 0:
+            from rich.cells import set_cell_size
+
             return set_cell_size(text, widths[column] - 1) + "…"
         if headings[column].startswith(">"):
             return " " * gap + text
@@ -133,6 +133,15 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
             fitted[place] = status_text(row[place], len(fitted[place]))
         lines.append("  ".join(fitted).rstrip())
     click.echo("\n".join(lines))
+
+
+def _width(text: str) -> int:
+    """The columns that printable text takes in a terminal."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def print_list_note(record: "OpenRecord", things: str, found: int, more: bool, if_empty: str) -> None:

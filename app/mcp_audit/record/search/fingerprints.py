@@ -1,7 +1,6 @@
 """The fingerprints under which a value may have been recorded. Nothing here stores or logs the value."""
 
 import base64
-import html
 import re
 from functools import cached_property
 from urllib.parse import quote, quote_plus, unquote
@@ -63,6 +62,8 @@ def fingerprints_in(text: str) -> list[str]:
 
 def spellings(value: str) -> set[str]:
     """The texts that redaction may have taken for the secret, today or in an earlier version."""
+    import html  # Only a search for text needs its table of entities.
+
     plain = normalise(value.encode(errors="replace")).decode(errors="replace")
     found = {value, plain, quote(plain, safe=""), quote(plain), quote_plus(plain), unquote(plain)}
     found |= {re.split("[&,;]", plain)[0], plain.replace("\n", "\r\n"), plain.replace("\n", "\\n")}
