@@ -108,6 +108,31 @@ async def test_a_call_across_the_cut_stays_whole_and_an_endless_one_does_not_hol
         await verified(record)
 
 
+async def test_a_call_keeps_or_loses_its_payloads_whole(record):
+    async def expire(cut):
+        expected = await retention.count(record, limits := Limits(payloads_before=cut))
+        assert await retention.apply(record, limits, "test") == expected
+        await verified(record)
+        return [[frame.data is not None for frame in (await record.call(n)).frames] for n in (1, 2, 3, 4)]
+
+    with traffic_from(record.settings, ago(5)) as traffic:
+        quick, slow, hung, endless = (
+            traffic.http(request(method)) for method in ("ping", "ping", "ping", "subscriptions/listen")
+        )
+        quick.reply(result())
+        traffic.clock = ago(3)
+        slow.reply(result())
+        endless.reply(notification("notifications/tools/list_changed"), end=False)
+        await record.indexer.catch_up()
+        assert await expire(ago(4)) == [[False, False], [True, True], [True], [False, True]]
+        assert await expire(ago(2)) == [[False, False], [False, False], [True], [False, False]]
+        traffic.clock = ago(1)
+        hung.reply(result())
+        await record.indexer.catch_up()
+        assert (await expire(ago(2)))[2] == [True, True]
+        assert (await expire(times.now()))[2] == [False, False]
+
+
 async def test_the_chain_does_not_outgrow_what_is_kept(record):
     with Traffic(record.settings) as traffic:
         for _ in range(6):

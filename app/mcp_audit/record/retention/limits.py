@@ -68,8 +68,8 @@ async def count(record: "OpenRecord", limits: Limits) -> Pruned:
             frame_size = space.payload_bytes(connection) + _FRAME_OVERHEAD
             excess = _total(connection, frame_size, ~IS_BOOKKEEPING) * (1 - limits.size * _GOAL / used)
             cut = max(cut, _time_at_size(connection, frame_size, ~IS_BOOKKEEPING, EARLIEST, excess))
-        period = frames.c.at > cut, frames.c.at <= _payload_cut(connection, limits)
-        return Pruned(pruning.count_until(connection, cut), pruning.count(connection, frames, *period, IS_ERASABLE))
+        due = pruning.expiring(cut, _payload_cut(connection, limits)).subquery()
+        return Pruned(pruning.count_until(connection, cut), pruning.count(connection, due))
 
     return await record.database.read(read)
 

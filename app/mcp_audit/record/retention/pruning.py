@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, FromClause, and_, exists, func, not_, or_, select, true
+from sqlalchemy import CompoundSelect, Connection, FromClause, and_, exists, func, not_, or_, select, true, union_all
 
 from mcp_audit.base import times
 from mcp_audit.base.users import local_user
@@ -62,15 +62,35 @@ async def remove_until(record: "OpenRecord", cut: int, by: str, should_stop: Sho
 
 
 async def expire_until(record: "OpenRecord", cut: int, by: str, should_stop: ShouldStop = bool) -> Removal:
-    """Erase the payloads of old frames, and keep the frames."""
+    """Erase the payloads of old calls and frames, and keep the frames."""
     total, (floor, seen) = Removal(), await record.database.read(expired_until)
     reached = floor
     async for edge in _edges(record, floor, cut, should_stop):
-        period = and_(frames.c.at > reached, frames.c.at <= edge, IS_ERASABLE)
-        if await record.database.read(_any, period):
-            total.frames += await record.indexer.amend(partial(_expire_step, period, edge, seen, by))
+        due = expiring(reached, edge)
+        if await record.database.read(count, due.subquery()):
+            total.frames += await record.indexer.amend(partial(_expire_step, due, edge, seen, by))
         reached = edge
     return total
+
+
+def expiring(after: int, until: int) -> CompoundSelect[int]:
+    """The frames that lose their payloads in this period. Those of a call go together, with its last frame.
+
+    A subscription may never end, so its frames go by their own times, as do frames outside calls.
+    """
+    own, later = frames.alias(), frames.alias()
+    stays_whole = calls.c.method != "subscriptions/listen"
+    over = select(calls.c.id).where(
+        calls.c.id.in_(select(own.c.call_id).where(own.c.at > after, own.c.at <= until)),
+        stays_whole,
+        calls.c.duration_us.is_not(None),
+        ~exists().where(later.c.call_id == calls.c.id, later.c.at + 0 > until).correlate(calls),
+    )
+    is_alone = ~exists().where(calls.c.id == frames.c.call_id, stays_whole).correlate(frames)
+    erasable = select(frames.c.id).where(IS_ERASABLE).correlate(None)
+    return union_all(
+        erasable.where(frames.c.call_id.in_(over)), erasable.where(frames.c.at > after, frames.c.at <= until, is_alone)
+    )
 
 
 async def tidy(record: "OpenRecord") -> None:
@@ -79,7 +99,7 @@ async def tidy(record: "OpenRecord") -> None:
 
 
 def expired_until(connection: Connection) -> tuple[int, int]:
-    """A time up to which no frame has a payload, and the newest frame's id. It spares each pass a scan of them all."""
+    """A time up to which payloads have expired, and the newest frame's id. It spares each pass a scan of them all."""
     until, seen = mark(connection, "expired_until"), mark(connection, "expired_seen")
     newest = mark(connection, "frame")
     if not seen:
@@ -151,8 +171,8 @@ def _remove_step(edge: int, by: str, connection: Connection, batch: Batch) -> Re
     return remove(connection, batch, ids, Amendment(by, before=times.to_datetime(edge), start=start))
 
 
-def _expire_step(period: Condition, edge: int, seen: int, by: str, connection: Connection, batch: Batch) -> int:
-    if ids := connection.scalars(select(frames.c.id).where(period)).all():
+def _expire_step(due: CompoundSelect[int], edge: int, seen: int, by: str, connection: Connection, batch: Batch) -> int:
+    if ids := connection.scalars(due).all():
         erase_payloads(connection, batch, ids, Amendment(by, before=times.to_datetime(edge)), expiry=True)
     set_mark(connection, "expired_until", edge)
     set_mark(connection, "expired_seen", seen)
