@@ -15,6 +15,7 @@ from tests.support.traffic import PREFIX, error, notification, request, result, 
 PEERS = [Peer("shop", "http", "alice", "key", groups=("staff",)), Peer("shop", "http", "bob", "key")]
 TEXT = [{"type": "text", "text": "done"}]
 SECRETS = (("0123456789ab", "token"),)
+CHUNKED_JSON = b"200\ncontent-type: application/json"
 TRACE = f"00-{'1' * 32}-{'2' * 16}-01"
 
 
@@ -60,8 +61,8 @@ class RandomTraffic:
                 yield Closed(self.at, number, self.rng.choice(["client_left", "broken", "complete"]))
                 return
             if self.pick([not place], False, True):
-                status = self.pick([200], 202, 404)
-                yield Replied(self.at, number, status, b"200", part, session, end, verdict, self.pick([()], SECRETS))
+                status, head = self.pick([200], 202, 404), self.rng.choice([b"200", CHUNKED_JSON])
+                yield Replied(self.at, number, status, head, part, session, end, verdict, self.pick([()], SECRETS))
             else:
                 yield Passed(self.at, number, self.pick(["s2c"], "c2s"), part, end, verdict)
 

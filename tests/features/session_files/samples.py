@@ -62,6 +62,8 @@ def over_http(traffic):
     traffic.http(b"{not json", **named).reply(status=400)
     traffic.http(call(9), **named).reply(b"", end=False, event_id="2").close()
     traffic.http(verb="GET", session="abc", headers={"last-event-id": "2"}).reply(text(9))
+    chunked = traffic.http(call(10), **named).reply(text(10), end=False, headers={"content-type": "application/json"})
+    chunked.close("broken", "The server hung up.")
     stream.close("client_left")
     traffic.http(verb="DELETE", **named).reply()
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support.cli import eventually
-from tests.support.upstream import JSON, answer, call, event, http_request, read_until, result
+from tests.support.upstream import JSON, SSE, answer, call, event, http_request, read_until, result
 
 PROGRESS = {"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progressToken": 1, "progress": 1}}
 
@@ -109,6 +109,19 @@ def test_a_long_reply_that_breaks_off_needs_no_helper_process(proxy, server, too
         proxy.client.post("/mcp", json=call(tool))
     assert proxy.recorded(f"tool:{tool}")["response_bytes"] > 100_000
     eventually(lambda: before.issuperset(children()), 20)  # The prefilter may be compiled meanwhile.
+
+
+@pytest.mark.parametrize(("label", "status"), [(JSON, "transport_error"), (SSE, "ok")])
+def test_a_break_after_the_whole_answer_fails_a_json_reply_but_not_a_stream(proxy, server, tool, label, status):
+    sent = result() if label == JSON else event(result())
+    server.script = lambda request: (request.stream(label), request.chunk(sent))
+    with proxy.client.stream("POST", "/mcp", json=call(tool)) as reply:
+        chunks = reply.iter_raw()
+        assert next(chunks) == sent
+        server.requests[-1].close()
+        with pytest.raises(httpx.TransportError):
+            next(chunks)
+    assert proxy.recorded(f"tool:{tool} status:{status}")
 
 
 def test_half_a_request_never_reaches_the_server(proxy, server):

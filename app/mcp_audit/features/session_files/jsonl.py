@@ -211,7 +211,8 @@ class _HttpSession:
         self._session = None if about.inferred else NAMED
         self._end = _event(frames, "session/end")
         self._traffic = list(_without_repeats(each for each in frames if each.line.direction))
-        self._last_of_call = {each.line.call_id: each for each in self._traffic}
+        self._call_ends = {each.line.call_id: each for each in frames if _is_event(each, "call/end")}
+        self._last_of_call = {each.line.call_id: each for each in self._traffic} | self._call_ends
         self._exchanges = defaultdict[int | None, list[_Frame]](list)
         for each in self._traffic:
             self._exchanges[each.line.exchange_id].append(each)
@@ -219,10 +220,9 @@ class _HttpSession:
     def events(self) -> Iterator[Event]:
         """Exchanges overlap, so each event is placed by the line that it comes from."""
         placed = list[tuple[int, Event]]()
-        call_ends = {each.line.call_id: each for each in self._frames if _is_event(each, "call/end")}
         for channel, frames in enumerate(self._exchanges.values(), 1):
             placed += self._exchange(channel, frames)
-            placed.append(self._closed(channel, frames, call_ends))
+            placed.append(self._closed(channel, frames))
         yield from (event for _, event in sorted(placed, key=lambda pair: (pair[0], isinstance(pair[1], Closed))))
         if self._session and not self._end:
             yield session_end(self._frames[-1].at, self._peer)
@@ -245,7 +245,7 @@ class _HttpSession:
             if each.number not in placed and each.line.direction:
                 yield each.number, _passed(each, channel, each.line.direction, _verdict(each, self._last_of_call))
 
-    def _closed(self, channel: int, frames: list[_Frame], call_ends: dict[int | None, _Frame]) -> tuple[int, Event]:
+    def _closed(self, channel: int, frames: list[_Frame]) -> tuple[int, Event]:
         """An exchange stays open for as long as its call does, since the answer may come on a resumed stream."""
         first, last = frames[0].line, frames[-1]
         if self._is_legacy_stream(frames[0]):
@@ -253,7 +253,7 @@ class _HttpSession:
             return last.number + 1, Closed(last.at, channel, "complete", _payload(end).reason if end else FILE_ENDS)
         if first.call_id is None or first.direction != "c2s" or first.kind not in ("req", "http", "invalid"):
             return last.number, Closed(last.at, channel, "complete")
-        if end := call_ends.get(first.call_id):
+        if end := self._call_ends.get(first.call_id):
             return end.number, Closed(end.at, channel, ENDINGS.get(end.line.status, "complete"), _payload(end).reason)
         if not any(each.line.kind == "resp" for each in frames):
             last = max(last, self._last_of_call[first.call_id], key=lambda each: each.number)

@@ -30,6 +30,7 @@ class CallTracker:
     def begin(self, batch: Batch) -> None:
         self._batch = batch
         self._batch_members: dict[ChannelKey, dict[str, list[int]]] = {}
+        self._held_results: dict[int, FrameRow] = {}
 
     def hash_arguments(self, longer_than: int) -> None:
         """Those of open requests are needed if the server answers `input_required`. Only their hash can be stored."""
@@ -149,9 +150,8 @@ class CallTracker:
         if request is None and direction == "s2c" and channel.http_method and message.error is not NO_ERROR:
             channel.failure = result
             request = self._state.requests.get(channel.requests[0]) if len(channel.requests) == 1 else None
-        if request is None:
+        if request is None or (channel.answered and request.call_id in channel.answered):
             return
-        self._state.remove(request)
         frame.method = request.method
         if direction == "s2c":
             learn_from_response(session, request.method, message)
@@ -160,9 +160,27 @@ class CallTracker:
             if request.polls_task:
                 self._polled(call, frame, request, message, result)
             elif result is not outcome.OK or not self._deferred(call, session, frame, request, message.result):
-                self.finish(call, frame, result)
+                in_own_reply = channel.answered is not None and request.channel == (channel.run_id, channel.number)
+                if in_own_reply and result is outcome.OK:
+                    self.hold_result(channel, call, frame)
+                else:
+                    self.finish(call, frame, result)
                 if call.method == "initialize" and result is outcome.OK:
                     self._end_ignored_probes(session, frame.at)
+        if not (channel.answered and request.call_id in channel.answered):
+            self._state.remove(request)
+
+    def hold_result(self, channel: Channel, call: CallRow, frame: FrameRow) -> None:
+        """Leave the call and its request open until the reply ends, since a call's status is sealed once it is set."""
+        assert channel.answered is not None
+        frame.status, channel.answered[call.id], self._held_results[call.id] = "ok", frame.at, frame
+
+    def finish_held(self, call_id: int, answered_at: int, at: int) -> None:
+        """The reply has ended without a break. If an earlier batch has sealed the result, an event ends the call."""
+        if call := self._state.calls.get(call_id):
+            frame = self._held_results.pop(call_id, None)
+            self.finish(call, frame or self.event(call, at, "call/end", {"status": "ok", "reason": None}), outcome.OK)
+            call.duration_us = max(0, answered_at - call.started_at)
 
     def _end_ignored_probes(self, session: SessionRow, at: int) -> None:
         """Some older servers do not answer `server/discover` at all."""

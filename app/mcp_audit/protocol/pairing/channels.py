@@ -27,6 +27,7 @@ from mcp_audit.protocol.pairing.parsing import (
     agent_of,
     head_text,
     http_method_of,
+    is_json_without_length,
     parse_event,
 )
 from mcp_audit.protocol.pairing.resumption import Resumption, resumes
@@ -151,10 +152,12 @@ class ChannelTracker:
             )
         if event.bodies and event.bodies[-1].event_id:
             channel.resumable = True
-        found = found or HEAD_ONLY
+        found, head = found or HEAD_ONLY, head_text(event.head)
+        if not event.end and is_json_without_length(head):
+            channel.answered = {}
         if event.secrets:
             self._batch.secrets.append((self._batch.ids.frame + 1, event.secrets))
-        last = self._frames.add(channel, event.at, "s2c", found, head_text(event.head), event.verdict)
+        last = self._frames.add(channel, event.at, "s2c", found, head, event.verdict)
         if event.verdict and not channel.failure:
             channel.failure = event.verdict, clean(found[0][0][:4096].decode(errors="replace"), 500) or None
         return last
@@ -197,7 +200,7 @@ class ChannelTracker:
             and last.status == "ok"
             and len(channel.requests) == 1
             and channel.call_id == last.call_id
-            and not channel.asked_client
+            and not (channel.asked_client or channel.answered)
         ):
             return  # The usual case: one call, answered.
         cause_frame = last if last and last.status is None and last.kind in ("http", "invalid", "resp") else None

@@ -34,7 +34,12 @@ class CallEnder:
         """`last` is the frame that shows how the exchange ended, if one does."""
         failure = failure_of(channel, ending, detail)
         for frame_id in channel.requests:
-            if request := self._state.requests.get(frame_id):
+            if not (request := self._state.requests.get(frame_id)):
+                continue
+            if channel.answered and request.call_id in channel.answered and ending != "broken":
+                self._state.remove(request)
+                self._calls.finish_held(request.call_id, channel.answered[request.call_id], at)
+            else:
                 self._unanswered(request, channel, at, ending, failure, last)
         if channel.call_id and not channel.requests:
             call = self._state.calls.get(channel.call_id)

@@ -99,6 +99,11 @@ def http_method_of(event: Opened) -> str:
     return event.head.partition(b" ")[0].decode("latin-1")
 
 
+def is_json_without_length(head: str) -> bool:
+    head = head.lower()
+    return "\ncontent-type: application/json" in head and "\ncontent-length: " not in head
+
+
 def agent_of(event: Opened) -> str | None:
     return clean(header(head_text(event.head), "user-agent") or "")
 

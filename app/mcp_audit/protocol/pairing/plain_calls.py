@@ -18,7 +18,7 @@ from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.protocol.pairing.calls import CallTracker
 from mcp_audit.protocol.pairing.frames import fill
 from mcp_audit.protocol.pairing.names import clean_id
-from mcp_audit.protocol.pairing.parsing import HEAD_ONLY, ParsedEvent, head_text
+from mcp_audit.protocol.pairing.parsing import HEAD_ONLY, ParsedEvent, head_text, is_json_without_length
 from mcp_audit.protocol.pairing.sessions import SessionTracker, learn_from_response
 from mcp_audit.protocol.pairing.state import Channel, ChannelKey, PendingRequest, State
 from mcp_audit.protocol.rows import IDLE_GAP, CallRow, FrameRow, SessionRow
@@ -59,9 +59,15 @@ class PlainCalls:
             self._moved.pop(key, None)  # The rest of this exchange is left to the general code.
             return False
         self._reply(parsed, event, plain)
-        if event.end and key in self._open:
+        if not event.end:
+            return True
+        if answered := plain.channel.answered:
+            self._calls.finish_held(plain.call.id, answered[plain.call.id], event.at)
+            if plain.request:
+                self._state.remove(plain.request)
+        if key in self._open:
             del self._open[key]
-        elif event.end:
+        else:
             self._state.close(self._moved.pop(key).channel)
         return True
 
@@ -106,6 +112,8 @@ class PlainCalls:
         channel, session, call, batch = plain.channel, plain.session, plain.call, self._batch
         if type(event) is Replied:
             channel.http_status, channel.replied_at, head = 200, at, head_text(event.head)
+            if not event.end and is_json_without_length(head):
+                channel.answered = {}
             if event.secrets:
                 batch.secrets.append((batch.ids.frame + 1, event.secrets))
         if event.bodies and event.bodies[-1].event_id:
@@ -128,11 +136,14 @@ class PlainCalls:
                 frame.method = message.method
             elif message:
                 frame.method, frame.rpc_id, call.response_bytes = _METHOD, call.rpc_id, body.size
-                if plain.request:
-                    self._state.remove(plain.request)
-                    plain.request = None
                 learn_from_response(session, _METHOD, message)
-                self._calls.finish(call, frame, outcome.of_response(message))
+                if (result := outcome.of_response(message)) is outcome.OK and channel.answered is not None:
+                    self._calls.hold_result(channel, call, frame)
+                else:
+                    self._calls.finish(call, frame, result)
+                    if plain.request:
+                        self._state.remove(plain.request)
+                        plain.request = None
             fill(frame, data, body, batch)
             batch.frames.append(frame)
             batch.parsed.append(ParsedFrame(frame, data, message, session, channel, False, False, body.secrets))
@@ -164,7 +175,7 @@ def _is_plain(parsed: ParsedEvent, event: Replied | Passed, plain: _OpenCall) ->
         is_in_turn = event.status == 200 and plain.channel.http_status is None and bool(event.head)
     else:
         is_in_turn = type(event) is Passed and event.direction == "s2c" and plain.channel.http_status == 200
-    is_answered = plain.call.status != "pending"
+    is_answered = True if plain.channel.answered else plain.call.status != "pending"
     for data, message, body in parsed.pieces:
         if is_answered or not (message and data is body.data):
             return False

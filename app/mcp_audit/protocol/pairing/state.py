@@ -62,6 +62,9 @@ class Channel(OpenItem, tag="channel"):
     """It carries events that were set aside in the middle of their exchange."""
     is_stored: bool = False
     """Whether it has a row in `open_items`. Most exchanges end within their transaction, and never get one."""
+    answered: dict[int, int] | None = None
+    """Set while a JSON reply of unknown length is open, whose client fails unless it ends properly.
+    It holds the calls that have their result and wait for that end, each with the time of its result."""
 
 
 class PendingRequest(OpenItem, tag="ask"):
