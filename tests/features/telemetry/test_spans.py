@@ -9,7 +9,10 @@ from pathlib import Path
 import pytest
 from google.protobuf import json_format
 from msgspec.structs import replace
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from mcp_audit.base.errors import AuditError
@@ -36,13 +39,13 @@ def attributes(span):
 class Collector(Scripted):
     def __init__(self):
         super().__init__(self._take)
-        self.spans, self.status = [], lambda _spans: 200
+        self.spans, self.status, self.body, self.fields = [], lambda _spans: 200, b"", ()
 
     def _take(self, received):
         spans = spans_in(ExportTraceServiceRequest.FromString(received.body))
         status = self.status(spans) if received.target == "/v1/traces" else 404
         self.spans += spans if status == 200 else []
-        received.reply(b"", status, "Content-Type: application/x-protobuf")
+        received.reply(self.body, status, "Content-Type: application/x-protobuf", *self.fields)
 
 
 @pytest.fixture
@@ -151,6 +154,42 @@ async def test_refused_spans_do_not_block_later_ones(settings, collector, caplog
         traffic.call("later")
         await follow(settings, traffic, collector.url)
     assert [span.name for span in collector.spans] == ["tools/call later"]
+
+
+@pytest.mark.parametrize("status", [400, 413, 500])
+async def test_a_bad_span_or_a_large_request_costs_no_other_span(settings, collector, caplog, status):
+    collector.status = lambda spans: status if len(spans) > 4 or any("bad" in span.name for span in spans) else 200
+    names = [f"tool{number}" for number in range(20)]
+    with Traffic(settings) as traffic:
+        for name in [*names[:7], "bad", *names[7:]]:
+            traffic.call(name)
+    await follow(settings, traffic, collector.url, until=lambda: len(collector.spans) == 20)
+    assert [span.name for span in collector.spans] == [f"tools/call {name}" for name in names]
+    assert caplog.text.count("is skipped") == caplog.text.count("call 8 is skipped") == 1
+
+
+@pytest.mark.parametrize("status", [429, 502, 503, 504, 403, 307])
+async def test_spans_wait_while_only_empty_requests_are_accepted(settings, collector, monkeypatch, status):
+    async def note_pause(_stopping, seconds):
+        pauses.append(seconds)
+
+    pauses = []
+    monkeypatch.setattr(sending, "wait", note_pause)
+    collector.status, collector.fields = lambda spans: status if spans and len(pauses) < 6 else 200, ["Retry-After: 90"]
+    with Traffic(settings) as traffic:
+        traffic.call("patient")
+    await follow(settings, traffic, collector.url, until=lambda: collector.spans)
+    assert (len(collector.spans), pauses) == (1, [90] * 6)
+
+
+async def test_a_partial_success_is_reported_and_not_sent_again(settings, collector, caplog):
+    answer = ExportTraceServiceResponse(partial_success={"rejected_spans": 1, "error_message": "Too old."})
+    collector.body = answer.SerializeToString()
+    with Traffic(settings) as traffic:
+        traffic.call("old")
+    await follow(settings, traffic, collector.url)
+    assert len(collector.requests) == 1
+    assert "dropped 1 of 1 spans. Too old." in caplog.text
 
 
 @pytest.mark.parametrize(

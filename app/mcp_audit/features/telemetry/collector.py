@@ -2,10 +2,16 @@
 
 import logging
 import os
+import time
 from collections.abc import Sequence
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from importlib.metadata import version
+from typing import Any, NamedTuple
 
+import requests
 from opentelemetry.exporter.otlp.proto.http import trace_exporter
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
@@ -18,24 +24,55 @@ _TIMEOUT = 3
 """Seconds. This is also how long a silent collector can hold up a stop."""
 
 
+class Outcome(NamedTuple):
+    accepted: bool
+    reason: str
+    status: int | None = None
+    """The HTTP status of a refusal."""
+    retry_after: float = 0
+    rejected: int = 0
+    """How many spans of an accepted request the collector dropped."""
+
+
 class Collector:
     def __init__(self, url: str, headers: dict[str, str]) -> None:
-        self._exporter = trace_exporter.OTLPSpanExporter(url, headers=headers or None, timeout=_TIMEOUT)
+        session = requests.Session()
+        session.hooks["response"].append(self._keep)  # The SDK itself says only whether an export succeeded.
+        self._exporter = trace_exporter.OTLPSpanExporter(
+            url, headers=headers or None, timeout=_TIMEOUT, session=session
+        )
+        self._response: requests.Response | None = None
         self._resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or SERVICE})
         self._scope = InstrumentationScope(SERVICE, version("mcp-audit"))
         self._errors: list[str] = []
 
-    def send(self, spans: Sequence[CallSpan]) -> str | None:
-        """Blocks. Gives the SDK's reason if the spans were not accepted."""
+    def send(self, spans: Sequence[CallSpan]) -> Outcome:
+        """Blocks."""
         # The SDK logs every failed try. We collect those messages instead, and log one for a whole outage.
         logger, self._errors = logging.getLogger(trace_exporter.__name__), []
         logger.addFilter(self._collect)
+        self._response = None
         try:
-            if self._exporter.export([self._readable(span) for span in spans]) is SpanExportResult.SUCCESS:
-                return None
+            result = self._exporter.export([self._readable(span) for span in spans])
         finally:
             logger.removeFilter(self._collect)
-        return next(iter(self._errors), "No reason was given.")
+        return self._outcome(result)
+
+    def _outcome(self, result: SpanExportResult) -> Outcome:
+        reason = next(iter(self._errors), "No reason was given.")
+        if (response := self._response) is None:
+            return Outcome(False, reason)
+        if response.status_code >= 300:  # The SDK takes a redirect for a success, and does not follow it.
+            return Outcome(False, f"It answered HTTP {response.status_code}.", response.status_code, _delay(response))
+        if result is SpanExportResult.FAILURE:
+            return Outcome(False, reason)
+        answer = ExportTraceServiceResponse()
+        with suppress(Exception):  # Some collectors answer with JSON or text.
+            answer.ParseFromString(response.content)
+        return Outcome(True, answer.partial_success.error_message, rejected=answer.partial_success.rejected_spans)
+
+    def _keep(self, response: requests.Response, **_: Any) -> None:
+        self._response = response
 
     def _collect(self, entry: logging.LogRecord) -> bool:
         self._errors.append(entry.getMessage())
@@ -59,3 +96,12 @@ class Collector:
             end_time=span.end_ns,
             instrumentation_scope=self._scope,
         )
+
+
+def _delay(response: requests.Response) -> float:
+    """The seconds that `Retry-After` asks for, as a number or a date."""
+    value = response.headers.get("retry-after", "").strip()
+    if value.isdecimal():
+        return float(value)
+    date = parsedate_tz(value)
+    return mktime_tz(date) - time.time() if date else 0

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 import re
 from urllib.parse import urlsplit
 
@@ -18,7 +19,9 @@ log = logging.getLogger("mcp_audit")
 
 _BATCH = 512
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
-_MOST_REFUSALS = 4
+_LONGEST_ASKED_PAUSE = 3600.0
+_TRIES: dict[int | None, int] = {400: 1, 413: 1, 422: 1, 500: 4}
+"""The statuses that the spans may have caused, and how often a single span is sent. After any other, spans wait."""
 
 
 class Spans:
@@ -46,23 +49,30 @@ class Spans:
                 await asyncio.to_thread(cursor.save, self._cursor.path, after)
 
     async def _deliver(self, spans: list[CallSpan], stopping: asyncio.Event) -> bool:
-        """Retry until the spans are accepted or skipped. False if a stop came first."""
+        """Retry until each span is accepted, or refused on its own. False if a stop came first."""
         pause, refusals = _FIRST_PAUSE, 0
-        while reason := await asyncio.to_thread(self._collector.send, spans):
+        while not (outcome := await asyncio.to_thread(self._collector.send, spans)).accepted:
+            reason, tries = printable(outcome.reason), _TRIES.get(outcome.status)
+            # A collector that refuses an empty request too is at fault itself.
+            if tries and (await asyncio.to_thread(self._collector.send, [])).accepted:
+                if half := len(spans) // 2:
+                    return await self._deliver(spans[:half], stopping) and await self._deliver(spans[half:], stopping)
+                if (refusals := refusals + 1) >= tries:
+                    call = spans[0].attributes["mcp_audit.call.id"]
+                    log.warning("The span of call %s is skipped, as %s refuses it. %s", call, self._host, reason)
+                    return True
             if not self._failing:
-                log.warning("The collector at %s takes no spans; they wait. %s", self._host, printable(reason))
+                log.warning("The collector at %s takes no spans; they wait. %s", self._host, reason)
             self._failing = True
             if stopping.is_set():
                 return False
-            # A collector that takes an empty request is up. Spans that it goes on refusing must not block all others.
-            refusals = 0 if await asyncio.to_thread(self._collector.send, []) else refusals + 1
-            if refusals == _MOST_REFUSALS:
-                log.warning("The collector at %s refuses %d spans, which are skipped.", self._host, len(spans))
-                return True
-            if stopping.is_set():
-                return False
-            await wait(stopping, pause)
+            await wait(stopping, max(pause * random.uniform(0.8, 1), min(outcome.retry_after, _LONGEST_ASKED_PAUSE)))
             pause = min(2 * pause, _LONGEST_PAUSE)
+        if outcome.rejected:
+            reason = printable(outcome.reason)
+            log.warning(
+                "The collector at %s dropped %d of %d spans. %s", self._host, outcome.rejected, len(spans), reason
+            )
         if self._failing:
             log.warning("The collector at %s takes spans again.", self._host)
         self._failing = False
