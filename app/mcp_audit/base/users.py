@@ -1,6 +1,5 @@
 """Who runs this process."""
 
-import getpass
 import os
 from contextlib import suppress
 
@@ -8,6 +7,8 @@ from contextlib import suppress
 def local_user() -> str:
     """By user id where there is one: the environment can claim any name."""
     if os.name != "posix":
+        import getpass
+
         return getpass.getuser()
     import pwd
 

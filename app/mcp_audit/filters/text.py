@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import msgspec
-import re2
 
 from mcp_audit.filters.pattern import Pattern
 from mcp_audit.protocol.jsontext import ESCAPE_LEVELS, unescape
@@ -42,6 +41,8 @@ class Needle:
     """One text to look for."""
 
     def __init__(self, pattern: Pattern) -> None:
+        import re2  # A command that searches for no text starts sooner without it.
+
         self.text = str(pattern)
         self.pieces = pattern.pieces
         self._pattern = Pattern(("", *pattern.folded().pieces, ""))

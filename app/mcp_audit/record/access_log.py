@@ -1,10 +1,11 @@
 """The access log: who read, searched, exported or replayed what, and who was refused."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Final, Literal
+from typing import TYPE_CHECKING, Final, Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -15,9 +16,10 @@ from mcp_audit.base.settings import Settings, loader, state
 from mcp_audit.base.users import local_user
 from mcp_audit.filters.parser import LONGEST, parse, split
 from mcp_audit.filters.terms import NameTerm, Text
-from mcp_audit.record.search.secret_values import PLACEHOLDER, SecretSearch, literals
 from mcp_audit.relay.journal.access import AccessJournal
-from mcp_audit.relay.redaction.redactor import MARKER
+
+if TYPE_CHECKING:
+    from mcp_audit.record.search.secret_values import SecretSearch
 
 Topic = Literal["access/read", "access/export", "access/replay", "access/denied"]
 
@@ -43,7 +45,8 @@ class Visitor(Struct, frozen=True):
 
 
 class AccessLog:
-    def __init__(self, settings: Settings, secret_search: SecretSearch) -> None:
+    def __init__(self, settings: Settings, secret_search: Callable[[], "SecretSearch"]) -> None:
+        """The search, and redaction with it, is loaded only for an entry with free text."""
         self._settings, self._secret_search = settings, secret_search
         self._journal = AccessJournal(settings)
         self._recent: dict[object, tuple[float, float]] = {}
@@ -122,13 +125,17 @@ class AccessLog:
         return query
 
     async def _without_secret_terms(self, query: str) -> str:
+        from mcp_audit.record.search.secret_values import PLACEHOLDER
+
         try:
-            return PLACEHOLDER.sub(_HIDDEN, await self._secret_search.hide(query))
+            return PLACEHOLDER.sub(_HIDDEN, await self._secret_search().hide(query))
         except AuditError:  # Without the database, a plain word cannot be told from a password that it holds.
             return _HIDDEN
 
     def _redacted(self, text: str, credential: str) -> str:
-        text = self._secret_search.keys.redact(self._without_keys(text, credential))
+        from mcp_audit.relay.redaction.redactor import MARKER
+
+        text = self._secret_search().keys.redact(self._without_keys(text, credential))
         return MARKER.sub(_HIDDEN, text)[:LONGEST]  # A marker would be listed as a secret that passed in traffic.
 
     def _without_keys(self, text: str, credential: str) -> str:
@@ -151,6 +158,8 @@ class AccessLog:
 
 def _values(word: str) -> list[str]:
     """The texts or names that one term of a filter asks for."""
+    from mcp_audit.record.search.secret_values import literals
+
     with suppress(AuditError):
         for term in parse(word).terms:
             if isinstance(term, Text):

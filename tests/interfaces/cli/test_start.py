@@ -15,7 +15,7 @@ from tests.support.traffic import Traffic
 HEAVY = (
     *("alembic", "anyio", "asyncpg", "httpx", "jsonschema_rs", "mcp", "numpy", "pydantic", "starlette", "textual"),
     *("cryptography", "mcp_audit.record.findings.stage", "mcp_audit.relay.http.reader_settings"),
-    *("rich", "sqlalchemy.dialects.postgresql", "sqlalchemy.orm"),
+    *("mcp_audit.relay.redaction", "re2", "rich", "sqlalchemy.dialects.postgresql", "sqlalchemy.orm"),
 )
 
 

@@ -7,7 +7,6 @@ from typing import Final
 from msgspec.structs import astuple
 
 from mcp_audit.filters.terms import Filter, Text
-from mcp_audit.record.search.secret_values import RecordText
 from mcp_audit.record.store.queries import Queries, Query
 from mcp_audit.record.store.schema import frames
 from mcp_audit.record.store.views import (
@@ -66,6 +65,10 @@ async def in_sessions(record: Queries, query: Query, page: Page[Session]) -> Pag
 async def _terms(record: Queries, query: Query) -> list[tuple[Text, list[str]]]:
     """Each with the markers that stand for its text."""
     wanted = [term for term in record.filter(query).terms if isinstance(term, Text) and not term.negated]
+    if not wanted:
+        return []
+    from mcp_audit.record.search.secret_values import RecordText
+
     return [
         (term, await term.markers() if isinstance(term, RecordText) else []) for term in wanted if term.key != "arg"
     ]

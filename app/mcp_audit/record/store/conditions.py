@@ -6,6 +6,7 @@ letter case work as they do in memory, on both databases and in any script, and 
 
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -25,7 +26,6 @@ from mcp_audit.record.store.schema.checks import baselines
 from mcp_audit.record.store.schema.secrets import secret_sightings
 from mcp_audit.record.store.schema.traffic import LONG, LONG_US, NOT_A_TOOL, NOT_OK, ODD_HTTP, ODD_KIND
 from mcp_audit.record.store.sql import Condition
-from mcp_audit.relay.policy.definitions import Definition
 
 NAMED = ("server", "method", "tool", "caller", "client")
 """The fields whose distinct values are kept in `names`."""
@@ -45,10 +45,15 @@ _SELECTIVITY = {
 Column = ColumnElement[Any]
 
 
-class _AcceptedTools(msgspec.Struct):
-    """The part of a stored baseline that `hint:` needs."""
+@cache
+def _baseline_decoder() -> "msgspec.msgpack.Decoder[Any]":
+    """For the part of a stored baseline that `hint:` needs. No other key needs these modules."""
+    from mcp_audit.relay.policy.definitions import Definition
 
-    accepted: dict[str, Definition] = {}
+    class AcceptedTools(msgspec.Struct):
+        accepted: dict[str, Definition] = {}
+
+    return msgspec.msgpack.Decoder(AcceptedTools)
 
 
 class Conditions:
@@ -125,7 +130,7 @@ class Conditions:
     def _has_hint(self, term: Tags) -> Condition:
         found = []
         for server, value in self._connection.execute(select(baselines)).all():
-            accepted = msgspec.msgpack.decode(value, type=_AcceptedTools).accepted
+            accepted = _baseline_decoder().decode(value).accepted
             tools = [name for name, definition in accepted.items() if term.accepts(definition.hints or ())]
             found.append(and_(calls.c.server == server, sql.among(self._connection, calls.c.tool, tools)))
         return or_(false(), *found)

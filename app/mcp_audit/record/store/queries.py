@@ -4,9 +4,9 @@ import copy
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -20,8 +20,6 @@ from mcp_audit.filters.groups import with_members
 from mcp_audit.filters.scope import Scope
 from mcp_audit.protocol.group_sets import read as read_group_set
 from mcp_audit.protocol.rows import SessionRow
-from mcp_audit.record.search.scoped_secrets import ScopedSecretSearch
-from mcp_audit.record.search.secret_values import SecretSearch
 from mcp_audit.record.store import projection, sql, statistics
 from mcp_audit.record.store.conditions import Conditions
 from mcp_audit.record.store.database import Database
@@ -41,6 +39,9 @@ from mcp_audit.record.store.views import (
     Timeline,
 )
 
+if TYPE_CHECKING:
+    from mcp_audit.record.search.secret_values import SecretSearch
+
 T = TypeVar("T", Session, Call)
 Query = Filter | str
 
@@ -55,13 +56,21 @@ class Queries:
     def __init__(self, database: Database, settings: Settings) -> None:
         self.database = database
         self.settings = settings
-        self.secret_search = SecretSearch(database, settings)
         self.scope = Scope()
         self._call_columns: Sequence[Any] = CALL_COLUMNS
         self._frame_columns: Sequence[Any] = FRAME_COLUMNS
 
+    @cached_property
+    def secret_search(self) -> "SecretSearch":
+        """Imported at its first use, since it loads redaction, which a read without a filter does not need."""
+        from mcp_audit.record.search.secret_values import SecretSearch
+
+        return SecretSearch(self.database, self.settings)
+
     def restricted(self, scope: Scope, groups: dict[str, tuple[str, ...]]) -> Self:
         """The same record, as a reader with this scope sees it."""
+        from mcp_audit.record.search.scoped_secrets import ScopedSecretSearch
+
         view = copy.copy(self)
         view.settings = replace(self.settings, groups=groups)
         view.scope = replace(scope, terms=with_members(Filter(scope.terms), groups).terms)
@@ -72,7 +81,9 @@ class Queries:
         return view
 
     def filter(self, query: Query) -> Filter:
-        bound = self.secret_search.bind(self.secret_search.parse(query) if isinstance(query, str) else query)
+        if isinstance(query, str):
+            query = self.secret_search.parse(query) if query else Filter()
+        bound = self.secret_search.bind(query) if query.terms else query
         return self.scope.restrict(with_members(bound, self.settings.groups))
 
     def calls_in_scope(self, connection: Connection) -> Condition:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, FromClause, Select, and_, func, literal, or_, select, true
 
@@ -13,8 +13,6 @@ from mcp_audit.filters import Filter
 from mcp_audit.filters.pattern import Pattern
 from mcp_audit.filters.terms import Term, Text
 from mcp_audit.filters.text import Needle
-from mcp_audit.record.search.secret_values import RecordText
-from mcp_audit.record.search.text import ArgumentSearch, Search
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.conditions import Conditions
 from mcp_audit.record.store.database import Database
@@ -22,6 +20,9 @@ from mcp_audit.record.store.index_hints import index_hints, request_id_hints
 from mcp_audit.record.store.projection import FRAME_SOURCE
 from mcp_audit.record.store.schema import calls, frames
 from mcp_audit.record.store.sql import Condition
+
+if TYPE_CHECKING:  # Searching text loads redaction, so it is imported only for a filter that has text.
+    from mcp_audit.record.search.text import Search
 
 T = TypeVar("T")
 Key = tuple[int, ...]
@@ -40,7 +41,7 @@ class Selection:
         source: FromClause,
         order: Sequence[ColumnElement[int]],
         where: Condition,
-        searches: list[Search],
+        searches: list["Search"],
     ) -> None:
         self.database = database
         self.source = source
@@ -176,6 +177,10 @@ def _keyed(query: Filter) -> list[Term]:
 async def _texts(database: Database, query: Filter) -> list[tuple[Text, list[str]]]:
     """Each term of plain text, with the markers that stand for it in the record."""
     texts = [term for term in query.terms if isinstance(term, Text)]
+    if not texts:
+        return []
+    from mcp_audit.record.search.secret_values import RecordText
+
     if negated := next((term for term in texts if isinstance(term, RecordText) and term.negated), None):
         await negated.secrets.refuse_negated_secrets(query, partial(_is_in_clear, database))
     return [(term, await term.markers() if isinstance(term, RecordText) else []) for term in texts]
@@ -186,7 +191,11 @@ async def _is_in_clear(database: Database, text: str) -> bool:
     return bool(await (await Selection.of_frames(database, query)).count())
 
 
-def _searches(connection: Connection, texts: list[tuple[Text, list[str]]], owner: FromClause) -> list[Search]:
+def _searches(connection: Connection, texts: list[tuple[Text, list[str]]], owner: FromClause) -> list["Search"]:
+    if not texts:
+        return []
+    from mcp_audit.record.search.text import ArgumentSearch, Search
+
     return [
         (ArgumentSearch if term.key == "arg" else Search)(connection, term, markers, owner) for term, markers in texts
     ]
