@@ -1,7 +1,6 @@
 import os
 import resource
 import signal
-from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -10,7 +9,6 @@ from hypothesis import strategies as st
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import load, state
 from mcp_audit.protocol.events import Body, Passed, Peer
-from mcp_audit.protocol.lines import PAYLOAD_LIMIT
 from mcp_audit.relay.journal import reader
 from mcp_audit.relay.journal import writer as journal
 from mcp_audit.relay.journal.recorder import Recorder, RecordingError
@@ -121,21 +119,6 @@ async def test_forwarding_unrecorded_leaves_a_gap_on_record(room):
     recorder.close()
     (gap,) = await record.frames(settings, "kind:event method:recorder/gap")
     assert gap.data["frames"] == 2
-
-
-def test_only_a_message_that_redaction_leaves_alone_is_written_as_plain(settings):
-    secret = b"tulips" + b"-4711-x"
-    plain, named, echo = b'{"id":1,"result":"a\\nb"}', b'{"password":"%b"}' % secret, b'{"result":"%b"}' % secret
-    with closing(Recorder(settings)) as recorder:
-        channel = recorder.open(Peer("shop", "stdio", "me", "user"))
-        assert channel.passed_plain("s2c", plain)
-        for data in (named, named.decode().encode("utf-16"), b" " * (PAYLOAD_LIMIT + 1)):
-            assert not channel.passed_plain("c2s", data)
-        channel.passed("c2s", [recorder.body(named)])
-        assert not channel.passed_plain("s2c", echo)
-    [run] = reader.runs(state.journal_folder(settings))
-    written = [each.bodies for each in run.read(reader.START, 2**20).events if isinstance(each, Passed)]
-    assert written == [[recorder.body(plain)], [recorder.body(named)]]
 
 
 def test_closing_writes_the_events_that_wait_for_a_shared_write(settings):

@@ -89,11 +89,6 @@ class Witness:
             raise RecordingError("No room.")
         self.recorded += [body.data for body in bodies]
 
-    def record_plain(self, direction, line):
-        if is_plain := line.isascii():
-            self.record(direction, [Body(line, len(line))])
-        return is_plain
-
     def write(self, data):
         self.forwarded += data
         readable = [line.strip() for line in self.forwarded.split(b"\n") if line.startswith(b"{") and is_json(line)]
@@ -133,15 +128,6 @@ def test_line_that_cannot_be_recorded_is_never_completed():
     witness.full = False
     flow.feed(b'"method":"b"}\n')
     assert witness.forwarded == b'{"id":7,"method":"a"\n{"id":8,"method":"b"}\n'
-    assert witness.told == [b'{"jsonrpc":"2.0","id":7,"error":{"code":-32603,"message":"No room."}}']
-
-
-@pytest.mark.parametrize("method", ["plain", "é"])
-def test_whole_line_that_cannot_be_recorded_is_answered_and_not_forwarded(method):
-    witness = Witness()
-    witness.full = True
-    LineFlow("c2s", witness, witness, witness).feed(b'{"id":7,"method":"%b"}\n' % method.encode())
-    assert witness.forwarded == b""
     assert witness.told == [b'{"jsonrpc":"2.0","id":7,"error":{"code":-32603,"message":"No room."}}']
 
 

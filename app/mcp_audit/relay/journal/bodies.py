@@ -16,14 +16,6 @@ is_wide_json = re.compile(rb"(?:\xff\xfe|\0{0,2}\xfe\xff)?+[\0\s]{0,16}+(?:(?<=\
 """Whether a payload is JSON in UTF-16 or UTF-32, which some servers accept. It is recorded in UTF-8."""
 
 
-def is_plain(redactor: Redactor, data: bytes) -> bool:
-    """True only if `make_body` would keep the payload as it is."""
-    try:
-        return len(data) <= PAYLOAD_LIMIT and not is_wide_json(data) and not redactor.suspects(data)
-    except Exception:  # `make_body` reports it, and leaves the payload out.
-        return False
-
-
 def make_body(
     redactor: Redactor,
     data: bytes,

@@ -29,7 +29,7 @@ from mcp_audit.protocol.events import (
     Replied,
     Verdict,
 )
-from mcp_audit.relay.journal.bodies import is_plain, make_body
+from mcp_audit.relay.journal.bodies import make_body
 from mcp_audit.relay.journal.writer import Journal, encode, new_launch
 from mcp_audit.relay.redaction.echoes import Echoes
 from mcp_audit.relay.redaction.redactor import Redactor
@@ -150,17 +150,15 @@ class Recorder:
 
     def _write(self, record: bytes, frames: int, refusable: bool) -> bool:
         try:
-            self._journal.write(b"".join([*self._deferred, record]) if self._deferred else record)
+            self._journal.write(b"".join([*self._deferred, record]))
         except OSError as error:
             cause = f"The journal cannot be written: {error.strerror}. Free space in the recorder's state folder."
             self._report(cause, frames, refusable)
             if not (refusable or self._forwards):  # Without its end, a call would stay pending.
                 self._deferred.append(record)
             return False
-        if self._deferred:
-            self._deferred, self.deferring_channels = [], []
-        if self._failing:
-            self._failing = self._journal.fill >= 1
+        self._deferred, self.deferring_channels = [], []
+        self._failing &= self._journal.fill >= 1
         return True
 
     def _report(self, cause: str, frames: int, refusable: bool) -> None:
@@ -215,14 +213,6 @@ class ChannelWriter(msgspec.Struct, gc=False, eq=False):
         self, direction: Direction, bodies: list[Body], end: bool = False, verdict: Verdict | None = None
     ) -> None:
         self._append(Passed(time_ns() // 1000, self.number, direction, bodies, end, verdict), bodies)
-
-    def passed_plain(self, direction: Direction, data: bytes) -> bool:
-        """Like `passed` in fewer steps, for one whole message. False, with nothing done, if it may need redaction."""
-        recorder = self._recorder
-        if self._unwritten or self._echoes or self._id_echoes or not is_plain(recorder.redactor, data):
-            return False
-        recorder.append(Passed(time_ns() // 1000, self.number, direction, [Body(data, len(data))]), 1)
-        return True
 
     def replaced(self, direction: Direction, body: Body, step: str) -> None:
         self._append(Replaced(time_ns() // 1000, self.number, direction, body, step), [body])

@@ -33,7 +33,7 @@ class LineFlow:
 
     def feed(self, chunk: bytes) -> None:
         if not self._begun and chunk.find(b"\n") == (size := len(chunk) - 1):  # Nearly always: one whole line.
-            if self._record_line(chunk[:size]):
+            if self._record([(chunk[:size], size)]):
                 self._onward.write(chunk)
             return
         lines, data = self._lines.feed(chunk), self._held + chunk
@@ -54,26 +54,12 @@ class LineFlow:
             self._onward.write(self._held)
         self._onward.close()
 
-    def _record_line(self, line: bytes) -> bool:
-        try:
-            if not self._recording.record_plain(self._direction, line):
-                return self._record([(line, len(line))])
-        except RecordingError as error:
-            self._count(line)
-            self._tell_client_withheld(line, str(error))
-            return False
-        self._count(line)
-        return True
-
-    def _count(self, line: bytes) -> None:
-        if (message := messages.parse(line)) and message.id:
-            self.calls += (message.method is not None) == (self._direction == "c2s")
-
     def _record(self, lines: list[Line]) -> bool:
-        recording, bodies = self._recording, []
+        recording, bodies, asking = self._recording, [], self._direction == "c2s"
         for line, size in lines:
             bodies.append(body := recording.body(line, size))
-            self._count(body.outline or line)
+            if (message := messages.parse(body.outline or line)) and message.id:
+                self.calls += (message.method is not None) == asking
         try:
             recording.record(self._direction, bodies)
         except RecordingError as error:

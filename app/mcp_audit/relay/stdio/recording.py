@@ -74,11 +74,6 @@ class Recording:
             for body in bodies:
                 self._write(self._record_filter.select(Passed(times.now(), 0, direction, [body], False, verdict)))
 
-    def record_plain(self, direction: Direction, line: bytes) -> bool:
-        """Like `record` in fewer steps, for a line with nothing to redact. False if it is left to `record`."""
-        with self._lock:
-            return not (self._closed or self._record_filter) and self._channel.passed_plain(direction, line)
-
     def replaced(self, direction: Direction, data: bytes, step: str) -> None:
         self._add_to_call(Replaced(times.now(), 0, direction, self.body(data), step))
 
