@@ -23,6 +23,8 @@ MESSAGE_KINDS: Final = ("req", "resp", "notif")
 """The kinds of frame that hold a JSON-RPC message."""
 STATUSES: Final[tuple[Status, ...]] = get_args(Status)
 FAILURES: Final = frozenset(STATUSES) - {"pending", "ok", "cancelled", "unsupported"}
+REPLY_END: Final = "reply/end"
+"""The event that a JSON reply ended properly, some time after its answer."""
 ANSWERED: Final = ("ok", "tool_error", "rpc_error")
 OPPOSITE: Final[dict[Direction, Direction]] = {"c2s": "s2c", "s2c": "c2s"}
 

@@ -246,7 +246,7 @@ def test_a_reply_of_unknown_length_is_journalled_before_it_is_whole(proxy, serve
     with proxy.client.stream("POST", "/mcp", json=call(tool)) as reply:
         chunks = reply.iter_raw()
         assert next(chunks) == result()
-        assert proxy.items("calls", f"tool:{tool}")[0]["status"] == "ok"
+        assert proxy.items("frames", f"tool:{tool} kind:resp")
         finish.set()
 
 

@@ -14,7 +14,7 @@ from msgspec.json import encode
 from mcp_audit.base.times import to_datetime
 from mcp_audit.features.exports.formats import Tally
 from mcp_audit.filters import Filter
-from mcp_audit.protocol.constants import MESSAGE_KINDS
+from mcp_audit.protocol.constants import ANSWERED, MESSAGE_KINDS
 from mcp_audit.protocol.headers import header
 from mcp_audit.record.store.call_frames import CallFrames, TextFrame, calls_with_texts
 from mcp_audit.record.store.lookups import sessions_of
@@ -22,6 +22,7 @@ from mcp_audit.record.store.queries import Queries
 from mcp_audit.record.store.views import Call, SessionDetail
 
 _NO_PAIRS = Raw(b"[]")
+_ENDED_BY_REPLY = frozenset({*ANSWERED, "transport_error"})
 
 
 class _Object(Struct, gc=False, rename="camel"):
@@ -97,6 +98,7 @@ class _Round(Struct, gc=False):
     replies: list[TextFrame]
     others: list[TextFrame]
     """The requester's notifications and the recorder's own events."""
+    is_last: bool = False
 
 
 async def write(record: Queries, query: Filter, tally: Tally) -> AsyncGenerator[bytes]:
@@ -129,6 +131,8 @@ def _rounds(detail: CallFrames[TextFrame]) -> list[_Round]:
             owner = by_id.get(frame.rpc_id, rounds[-1])
             is_reply = frame.direction and frame.direction != detail.call.direction
             (owner.replies if is_reply else owner.others).append(frame)
+    if rounds and not detail.left_out:
+        rounds[-1].is_last = True
     return rounds
 
 
@@ -143,14 +147,23 @@ def _entry(detail: CallFrames[TextFrame], each: _Round, session: SessionDetail |
             {"at": to_datetime(frame.at), "direction": frame.direction, "kind": frame.kind, "text": frame.payload or ""}
             for frame in sorted(rest + each.others, key=lambda frame: frame.id)
         ]
-    whole, timings = _timings(request, replies or each.others)
+    ended_by_reply = call.status in _ENDED_BY_REPLY or (call.status == "cancelled" and _has_only_events(each.others))
+    ends_call = each.is_last and replies and ended_by_reply
+    ended_at = detail.frames[0].at + round((call.duration_ms or 0) * 1000) if ends_call else 0
+    whole, timings = _timings(request, replies or each.others, ended_at)
     sent = _request(call, request, session, over_http)
     return _Entry(to_datetime(request.at), whole, sent, response, timings, _comment(detail, each), call, other_frames)
 
 
-def _timings(request: TextFrame, later: list[TextFrame]) -> tuple[float, _Timings]:
-    """The milliseconds from the request to the latest of these frames, and their parts before and after the first."""
-    first = latest = later[0].at if later and later[0].at > request.at else request.at
+def _has_only_events(frames: list[TextFrame]) -> bool:
+    """A client's cancellation may come long after the last reply. Any other ends the call with that reply."""
+    return all(frame.kind == "event" for frame in frames)
+
+
+def _timings(request: TextFrame, later: list[TextFrame], ended_at: int) -> tuple[float, _Timings]:
+    """The milliseconds from the request to the latest frame or `ended_at`, split at the first of the frames."""
+    first = later[0].at if later and later[0].at > request.at else request.at
+    latest = ended_at if ended_at > first else first
     for frame in later:
         if frame.at > latest:
             latest = frame.at

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Raw
 
 from mcp_audit.features.exports.payloads import is_whole
-from mcp_audit.protocol.constants import FAILURES, MESSAGE_KINDS
+from mcp_audit.protocol.constants import FAILURES, MESSAGE_KINDS, REPLY_END
 from mcp_audit.protocol.jsontext import replace_lone_surrogates
 from mcp_audit.protocol.messages import members
 from mcp_audit.record.store.views import NULL, Frame, json_line
@@ -39,7 +39,7 @@ def line(frame: Frame) -> bytes:
 def _is_fault(frame: Frame) -> bool:
     if frame.kind == "http":
         return frame.direction == "s2c" and (frame.http_status or 0) >= 400
-    return frame.kind == "invalid" or (frame.kind == "event" and frame.status in FAILURES)
+    return frame.kind == "invalid" or (frame.kind == "event" and frame.status in FAILURES and frame.method != REPLY_END)
 
 
 def _of_message(frame: Frame) -> Event:

@@ -1,14 +1,14 @@
 """What every reader of a file gives: each session as the journal events that would have recorded it."""
 
 from datetime import UTC, datetime
-from typing import Final
+from typing import Annotated, Final
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
 from mcp_audit.protocol.constants import Status
-from mcp_audit.protocol.events import Body, Ending, Event, Noted, Peer, Verdict
+from mcp_audit.protocol.events import Body, Ending, Event, Noted, Passed, Peer, Verdict
 from mcp_audit.protocol.pairing.parsing import LATEST_TIME
 
 FILE_ENDS: Final = "The file ends here."
@@ -18,6 +18,8 @@ WITH_GAPS: Final = "what its recorder did not lose"
 """Given as the filter of an incomplete session, so that rules about the order of messages do not apply."""
 NAMED: Final = "named"
 """Stands for the session id in a reader's events. Each capture gets an id of its own when it is stored."""
+
+Milliseconds = Annotated[float, Meta(le=10**11)] | None
 
 
 class Capture(Struct):
@@ -53,6 +55,24 @@ def microseconds(moment: datetime) -> int:
 def verdict_of(status: Status | None) -> Verdict | None:
     """For the answer of a call with this status: whether its recorder wrote that in the server's place."""
     return status if status == "denied" or status == "transport_error" else None
+
+
+def lacks_answer(status: Status | None, was_interrupted: bool) -> bool:
+    """Whether a call got no answer that its client could use, even if the file holds one.
+
+    `was_interrupted` says that the file has a cancellation or a `call/end` event for it.
+    """
+    return status in ("pending", "unanswered") or (was_interrupted and status in ENDINGS)
+
+
+def reply_end(at: int, channel: int) -> Passed:
+    """The proper end of a reply. After `Closed`, the answers in a JSON reply do not count."""
+    return Passed(at, channel, "s2c", [], True)
+
+
+def length(milliseconds: float | None) -> int:
+    """In microseconds."""
+    return round(max(milliseconds or 0, 0) * 1000)
 
 
 def as_batch(members: list[Body]) -> Body:

@@ -19,20 +19,22 @@ from mcp_audit.features.session_files.capture import (
     NAMED,
     Capture,
     FileError,
+    Milliseconds,
+    lacks_answer,
+    length,
     microseconds,
+    reply_end,
     session_end,
     verdict_of,
 )
 from mcp_audit.protocol.constants import MESSAGE_KINDS, METHODS, OPPOSITE, Direction, Status
 from mcp_audit.protocol.events import Body, Closed, Event, Joined, Opened, Passed, Peer, Replied
 from mcp_audit.protocol.jsontext import UNREADABLE, replace_lone_surrogates
-from mcp_audit.protocol.messages import Message, id_text, split
+from mcp_audit.protocol.messages import Message, id_text, members, split
 from mcp_audit.protocol.payloads import Events
 
 _OUR_FILTER: Final = "the calls of a HAR export"
 """Our export leaves out the notifications outside calls, so rules about the order of messages must not apply."""
-
-Milliseconds = Annotated[float, Meta(le=10**11)] | None
 
 
 class _Header(Struct):
@@ -77,6 +79,7 @@ class _OurCall(Struct):
     session_id: str
     server: str
     status: Status
+    id: int | None = None
     direction: Direction = "c2s"
     caller: str | None = None
     error: str | None = None
@@ -121,8 +124,8 @@ class _Exchange:
         self.entry, self.call, self.method = entry, entry.call, entry.request.method.upper()
         self.url = urlsplit(entry.request.url)
         self.start = microseconds(entry.started_date_time)
-        self.end = self.start + _length(entry.time)
-        self.first_byte = max(self.start, self.end - _length(entry.timings.receive))
+        self.end = self.start + length(entry.time)
+        self.first_byte = max(self.start, self.end - length(entry.timings.receive))
         data = entry.request.post_data.data() if entry.request.post_data else b""
         self.body = Body(data, len(data)) if data else None
         self.messages = [message for message in _messages(data) if message.jsonrpc]
@@ -135,6 +138,8 @@ class _Exchange:
             content = _undo_latin_1(content)
         self.replies = list(self._replies(content))
         self.announced_url = self._announced_url()
+        self.is_continued = False
+        """Whether a later entry belongs to the same call."""
 
     @property
     def endpoint(self) -> str:
@@ -148,6 +153,12 @@ class _Exchange:
     @property
     def has_mcp_header(self) -> bool:
         return any(each.name.lower().startswith("mcp-") for each in self.entry.request.headers)
+
+    def lacks_answer(self) -> bool:
+        """Whether this request is the last of a call that got no answer which its client could use."""
+        if not self.call or self.is_continued:
+            return False
+        return lacks_answer(self.call.status, any(_interrupts(frame) for _, frame in self.others))
 
     def shows_mcp(self) -> bool:
         """Other protocols use JSON-RPC too."""
@@ -221,7 +232,11 @@ def _capture(source: str, exchanges: list[_Exchange]) -> Capture:
     peer = Peer(server, "http", caller, target=target, filter=kept)
     session = NAMED if any(each.session_id or each.announced_url for each in exchanges) else None
     sent_at = defaultdict[tuple[str, str], list[int]](list)
+    later_calls = set[int]()
     for each in reversed(exchanges):
+        if each.call and each.call.id is not None:
+            each.is_continued = each.call.id in later_calls
+            later_calls.add(each.call.id)
         for message in each.messages:
             sent_at[message.kind, id_text(message.id)].append(each.start)
             sent_at["progress", id_text(message.params.meta.progress_token)] = [each.start]
@@ -266,7 +281,9 @@ def _http_events(
     others = list(_other_frames(exchange, channel))
     yield from others
     at, head = exchange.first_byte, _head(str(response.status), response.headers)
-    verdict = verdict_of(call.status) if call and exchange.replies else None
+    is_cut_short = exchange.lacks_answer()
+    ends_call = exchange.replies and not (is_cut_short or exchange.is_continued)
+    verdict = verdict_of(call.status) if call and ends_call else None
     if response.status > 0 and not exchange.is_stream:
         yield Replied(exchange.end, channel, response.status, head, exchange.replies, verdict=verdict)
     elif response.status > 0:
@@ -275,12 +292,23 @@ def _http_events(
             at = max(at, _earliest_time(exchange, body, sent_at))
             yield Passed(at, channel, "s2c", [body], False, verdict if body is exchange.replies[-1] else None)
     at = max(at, session_ends if is_legacy else exchange.end, *map(_time, others))
-    if call:
+    if response.status > 0 and not (exchange.is_stream or is_cut_short):
+        yield reply_end(at, channel)
+    elif call:
+        at = max([at, *(time for time, frame in exchange.others if _interrupts(frame))])
         yield Closed(at, channel, ENDINGS.get(call.status, "complete"), call.error)
     elif response.status > 0:
         yield Closed(at, channel, "complete")
     else:
         yield Closed(at, channel, "broken", response.error or "The archive holds no reply.")
+
+
+def _interrupts(frame: _OurFrame) -> bool:
+    """Whether it is a cancellation or a `call/end` event. The archive does not hold the names of events."""
+    data = frame.text.encode()
+    if frame.kind == "event":
+        return members(data).keys() == {"status", "reason"}
+    return any(message.method == "notifications/cancelled" for message in _messages(data))
 
 
 def _earliest_time(exchange: _Exchange, body: Body, sent_at: dict[tuple[str, str], list[int]]) -> int:
@@ -321,10 +349,6 @@ def _value(headers: list[_Header], name: str) -> str | None:
 
 def _host(url: SplitResult) -> str:
     return url.netloc.rpartition("@")[2] or "unknown"
-
-
-def _length(milliseconds: float | None) -> int:
-    return round(max(milliseconds or 0, 0) * 1000)
 
 
 def _time(event: Event) -> int:

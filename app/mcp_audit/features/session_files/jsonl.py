@@ -18,8 +18,12 @@ from mcp_audit.features.session_files.capture import (
     WITH_GAPS,
     Capture,
     FileError,
+    Milliseconds,
     as_batch,
+    lacks_answer,
+    length,
     microseconds,
+    reply_end,
     session_end,
     verdict_of,
 )
@@ -39,6 +43,7 @@ from mcp_audit.protocol.events import (
 from mcp_audit.protocol.headers import header
 from mcp_audit.protocol.jsontext import UNREADABLE, replace_lone_surrogates
 from mcp_audit.protocol.messages import Part, part
+from mcp_audit.protocol.pairing.parsing import is_json_reply
 from mcp_audit.protocol.session_file import FORMAT, SessionHeader
 
 _NULL: Final = Raw(b"null")
@@ -64,6 +69,7 @@ class _Line(Struct, kw_only=True, gc=False):
     caller: str | None = None
     http_status: Annotated[int, Meta(ge=0, le=999)] | None = None
     head: str | None = None
+    duration_ms: Milliseconds = None
     format: int | None = None
     session: SessionHeader | None = None
     end: bool = False
@@ -213,9 +219,17 @@ class _HttpSession:
         self._traffic = list(_without_repeats(each for each in frames if each.line.direction))
         self._call_ends = {each.line.call_id: each for each in frames if _is_event(each, "call/end")}
         self._last_of_call = {each.line.call_id: each for each in self._traffic} | self._call_ends
+        self._cancellations = {
+            each.line.call_id: each for each in reversed(self._traffic) if each.line.method == "notifications/cancelled"
+        }
+        self._latest = {each.line.call_id: each.line for each in frames}
+        """A log file shows a call as pending in the lines that were written before its end."""
+        self._requests = defaultdict[int | None, list[_Frame]](list)
         self._exchanges = defaultdict[int | None, list[_Frame]](list)
         for each in self._traffic:
             self._exchanges[each.line.exchange_id].append(each)
+            if each.line.kind == "req":
+                self._requests[each.line.call_id].append(each)
 
     def events(self) -> Iterator[Event]:
         """Exchanges overlap, so each event is placed by the line that it comes from."""
@@ -223,7 +237,7 @@ class _HttpSession:
         for channel, frames in enumerate(self._exchanges.values(), 1):
             placed += self._exchange(channel, frames)
             placed.append(self._closed(channel, frames))
-        yield from (event for _, event in sorted(placed, key=lambda pair: (pair[0], isinstance(pair[1], Closed))))
+        yield from (event for _, event in sorted(placed, key=lambda pair: (pair[0], _is_end(pair[1]))))
         if self._session and not self._end:
             yield session_end(self._frames[-1].at, self._peer)
 
@@ -251,6 +265,9 @@ class _HttpSession:
         if self._is_legacy_stream(frames[0]):
             end, last = self._end, self._frames[-1]
             return last.number + 1, Closed(last.at, channel, "complete", _payload(end).reason if end else FILE_ENDS)
+        replies = [each.line for each in frames if each.line.direction == "s2c"]
+        if any(line.kind == "resp" for line in replies) and is_json_reply(replies[0].head or ""):
+            return self._json_reply_end(channel, frames)
         if first.call_id is None or first.direction != "c2s" or first.kind not in ("req", "http", "invalid"):
             return last.number, Closed(last.at, channel, "complete")
         if end := self._call_ends.get(first.call_id):
@@ -259,6 +276,20 @@ class _HttpSession:
             last = max(last, self._last_of_call[first.call_id], key=lambda each: each.number)
         is_subscription = first.method == "subscriptions/listen"
         return last.number, Closed(last.at, channel, "client_left" if is_subscription else "complete")
+
+    def _json_reply_end(self, channel: int, frames: list[_Frame]) -> tuple[int, Event]:
+        """Only its calls show whether and when it ended properly. One that went on had its answer."""
+        requests = [each for each in frames if each.line.kind == "req" and each.line.direction == "c2s"]
+        final = [each.line.call_id for each in requests if self._requests[each.line.call_id][-1] is each]
+        stops = {call: stop for call in final if (stop := self._call_ends.get(call) or self._cancellations.get(call))}
+        answered = [call for call in final if not lacks_answer(self._latest[call].status, call in stops)]
+        last = max([frames[-1], *stops.values()], key=lambda each: each.number)
+        if requests and len(final) == len(requests) and not answered:
+            end = next((self._call_ends[call] for call in final if call in self._call_ends), None)
+            ending = ENDINGS.get(end.line.status, "complete") if end else "complete"
+            return last.number, Closed(last.at, channel, ending, _payload(end).reason if end else None)
+        ends = [self._requests[call][0].at + length(self._latest[call].duration_ms) for call in answered]
+        return last.number, reply_end(max([last.at, *ends]), channel)
 
     def _is_legacy_stream(self, first: _Frame) -> bool:
         return self._about.transport == "sse" and (first.line.head or "").startswith("GET ")
@@ -304,6 +335,10 @@ def _join(members: list[_Frame]) -> Body | None:
     if len(members) > 1:
         return as_batch([each.body for each in members])
     return next((each.body for each in members if each.body.size or each.line.kind != "http"), None)
+
+
+def _is_end(event: Event) -> bool:
+    return isinstance(event, Closed) or (isinstance(event, Passed) and event.end)
 
 
 def _is_event(frame: _Frame, topic: str) -> bool:

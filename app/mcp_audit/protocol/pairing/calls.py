@@ -3,15 +3,15 @@
 from itertools import islice
 
 from mcp_audit.protocol import group_sets, outcome
-from mcp_audit.protocol.constants import FAILURES, OPPOSITE, Direction
+from mcp_audit.protocol.constants import FAILURES, OPPOSITE, REPLY_END, Direction
 from mcp_audit.protocol.events import Verdict
-from mcp_audit.protocol.messages import NO_ERROR, Message, Params, Result
+from mcp_audit.protocol.messages import NO_ERROR, Message, Params
 from mcp_audit.protocol.outcome import Outcome
 from mcp_audit.protocol.pairing import handles
 from mcp_audit.protocol.pairing.batch import Batch
 from mcp_audit.protocol.pairing.names import clean, clean_id
 from mcp_audit.protocol.pairing.sessions import SessionTracker, learn_from_request, learn_from_response
-from mcp_audit.protocol.pairing.state import Channel, ChannelKey, Handle, PendingRequest, State, other_type
+from mcp_audit.protocol.pairing.state import Answer, Channel, ChannelKey, Handle, PendingRequest, State, other_type
 from mcp_audit.protocol.rows import CallRow, FrameRow, SessionRow, Waiting
 
 _TASK_METHODS = frozenset({"tasks/get", "tasks/result", "tasks/update", "tasks/cancel"})
@@ -30,7 +30,8 @@ class CallTracker:
     def begin(self, batch: Batch) -> None:
         self._batch = batch
         self._batch_members: dict[ChannelKey, dict[str, list[int]]] = {}
-        self._held_results: dict[int, FrameRow] = {}
+        self._held_frames: dict[int, FrameRow] = {}
+        """The responses of this batch that wait for the end of their reply, by the frame of their request."""
 
     def hash_arguments(self, longer_than: int) -> None:
         """Those of open requests are needed if the server answers `input_required`. Only their hash can be stored."""
@@ -150,41 +151,71 @@ class CallTracker:
         if request is None and direction == "s2c" and channel.http_method and message.error is not NO_ERROR:
             channel.failure = result
             request = self._state.requests.get(channel.requests[0]) if len(channel.requests) == 1 else None
-        if request is None or (channel.answered and request.call_id in channel.answered):
+        if request is None or (channel.answered and request.frame_id in channel.answered):
             return
         frame.method = request.method
         if direction == "s2c":
             learn_from_response(session, request.method, message)
         if call := self.attach(frame, request.call_id, channel):
             call.response_bytes += frame.size
-            if request.polls_task:
-                self._polled(call, frame, request, message, result)
-            elif result is not outcome.OK or not self._deferred(call, session, frame, request, message.result):
-                in_own_reply = channel.answered is not None and request.channel == (channel.run_id, channel.number)
-                if in_own_reply and result is outcome.OK:
-                    self.hold_result(channel, call, frame)
-                else:
-                    self.finish(call, frame, result)
-                if call.method == "initialize" and result is outcome.OK:
-                    self._end_ignored_probes(session, frame.at)
-        if not (channel.answered and request.call_id in channel.answered):
-            self._state.remove(request)
+            answer = self._read_answer(call, session, request, message, result)
+            if channel.answered is not None and not verdict and request.channel == (channel.run_id, channel.number):
+                self.hold(channel, request.frame_id, frame, answer)
+                return
+            self._apply(call, frame, answer, frame.at)
+        self._state.remove(request)
 
-    def hold_result(self, channel: Channel, call: CallRow, frame: FrameRow) -> None:
+    def hold(self, channel: Channel, request_frame: int, frame: FrameRow, answer: Answer) -> None:
         """Leave the call and its request open until the reply ends, since a call's status is sealed once it is set."""
         assert channel.answered is not None
-        frame.status, channel.answered[call.id], self._held_results[call.id] = "ok", frame.at, frame
+        result, waiting, key = answer
+        if result:
+            frame.status, result = result[0], (result[0], result[1] and clean(result[1], 500))
+        channel.answered[request_frame], self._held_frames[request_frame] = (result, waiting, key), frame
 
-    def finish_held(self, call_id: int, answered_at: int, at: int) -> None:
-        """The reply has ended without a break. If an earlier batch has sealed the result, an event ends the call."""
-        if call := self._state.calls.get(call_id):
-            frame = self._held_results.pop(call_id, None)
-            self.finish(call, frame or self.event(call, at, "call/end", {"status": "ok", "reason": None}), outcome.OK)
-            call.duration_us = max(0, answered_at - call.started_at)
+    def deliver(self, call_id: int, request_frame: int, answer: Answer, at: int) -> None:
+        """The reply of a held answer has ended properly. If an earlier batch has sealed it, an event stands for it."""
+        frame = self._held_frames.pop(request_frame, None)
+        if (call := self._state.calls.get(call_id)) and (answer[0] or answer[1]):
+            self._apply(call, frame or self.event(call, at, REPLY_END, {}), answer, at)
+            if answer[0]:
+                call.duration_us = max(0, at - call.started_at)
 
-    def _end_ignored_probes(self, session: SessionRow, at: int) -> None:
+    def _read_answer(
+        self, call: CallRow, session: SessionRow, request: PendingRequest, message: Message, ended: Outcome
+    ) -> Answer:
+        """An answer leaves its call open if it asks for input, starts a task or says that the task still runs."""
+        result = message.result
+        if request.polls_task:
+            if request.method == "tasks/result" and ended[0] not in ("denied", "transport_error"):
+                return ended, None, request.handle
+            return outcome.of_task(result) if message.error is NO_ERROR else None, None, request.handle
+        if ended is not outcome.OK:
+            return ended, None, None
+        if result.result_type == "input_required":
+            params = self._params.get(request.frame_id)
+            arguments = handles.arguments_key(params) if params else request.round_key
+            return None, "input", handles.round_key_of_result(call, arguments, result)
+        task = result if result.result_type == "task" else result.task
+        if task is None or not task.task_id or not task.status:
+            return ended, None, None
+        is_whole = task is result and result.result
+        return outcome.of_task(result) if is_whole else None, "task", handles.task(session, task.task_id)
+
+    def _apply(self, call: CallRow, frame: FrameRow, answer: Answer, at: int) -> None:
+        result, waiting, key = answer
+        if waiting and key:
+            self._wait(call, waiting, key, at + (handles.INPUT_WAIT if waiting == "input" else handles.TASK_WAIT))
+        if result and key:
+            self._finish_task(call, frame, result, self._state.handles.get(key))
+        elif result:
+            self.finish(call, frame, result)
+            if call.method == "initialize" and result[0] == "ok":
+                self._end_ignored_probes(call.session_id, at)
+
+    def _end_ignored_probes(self, session_id: str, at: int) -> None:
         """Some older servers do not answer `server/discover` at all."""
-        for call in self._state.calls_in_session(session.id):
+        for call in self._state.calls_in_session(session_id):
             if call.method == _PROBE:
                 self.end_unanswered(call.id, at, outcome.UNSUPPORTED)
 
@@ -195,7 +226,8 @@ class CallTracker:
         if rpc_id is None:
             return None
         if channel.requests and direction == "c2s":
-            if (request := self._state.requests.get(channel.requests[0])) and request.rpc_id == rpc_id:
+            request = self._state.requests.get(channel.requests[0])
+            if request and request.rpc_id == rpc_id and not channel.answered:
                 return request
             if request := self._in_exchange(channel, rpc_id) or self._in_exchange(channel, other_type(rpc_id)):
                 return request
@@ -216,7 +248,7 @@ class CallTracker:
                 if request := requests.get(frame_id):
                     members.setdefault(request.rpc_id, []).append(frame_id)
         waiting = members.get(rpc_id, [])
-        while waiting and waiting[-1] not in requests:
+        while waiting and (waiting[-1] not in requests or waiting[-1] in (channel.answered or ())):
             waiting.pop()
         return requests[waiting[-1]] if waiting else None
 
@@ -302,26 +334,7 @@ class CallTracker:
                 call.waiting = None
         return True
 
-    def _deferred(
-        self, call: CallRow, session: SessionRow, frame: FrameRow, request: PendingRequest, result: Result
-    ) -> bool:
-        """Whether the answer leaves the call open, because it asks for input or starts a task."""
-        if result.result_type == "input_required":
-            params = self._params.get(request.frame_id)
-            key = handles.round_key_of_result(
-                call, handles.arguments_key(params) if params else request.round_key, result
-            )
-            self._wait(call, "input", key, frame.at + handles.INPUT_WAIT)
-            return True
-        task = result if result.result_type == "task" else result.task
-        if task is None or not task.task_id or not task.status:
-            return False
-        handle = self._wait(call, "task", handles.task(session, task.task_id), frame.at + handles.TASK_WAIT)
-        if task is result and result.result and (ended := outcome.of_task(result)):
-            self._finish_task(call, frame, ended, handle)
-        return True
-
-    def _wait(self, call: CallRow, waiting: Waiting, key: str, until: int) -> Handle:
+    def _wait(self, call: CallRow, waiting: Waiting, key: str, until: int) -> None:
         call.waiting = waiting
         handle = self._state.handles.setdefault(key, Handle(key, [], until))
         while handle.call_ids and handle.call_ids[-1] not in self._state.calls:
@@ -329,18 +342,6 @@ class CallTracker:
         handle.call_ids.append(call.id)
         handle.expires_at = until
         self._state.changed(handle)
-        return handle
-
-    def _polled(
-        self, call: CallRow, frame: FrameRow, request: PendingRequest, message: Message, result: Outcome
-    ) -> None:
-        ended: Outcome | None = None
-        if request.method == "tasks/result" and result[0] not in ("denied", "transport_error"):
-            ended = result
-        elif message.error is NO_ERROR:
-            ended = outcome.of_task(message.result)
-        if ended:
-            self._finish_task(call, frame, ended, self._state.handles.get(request.handle or ""))
 
     def _finish_task(self, call: CallRow, frame: FrameRow, result: Outcome, handle: Handle | None) -> None:
         self.finish(call, frame, result)

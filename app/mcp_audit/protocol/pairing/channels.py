@@ -27,7 +27,7 @@ from mcp_audit.protocol.pairing.parsing import (
     agent_of,
     head_text,
     http_method_of,
-    is_json_without_length,
+    is_json_reply,
     parse_event,
 )
 from mcp_audit.protocol.pairing.resumption import Resumption, resumes
@@ -139,7 +139,7 @@ class ChannelTracker:
             self.release(channel, failed or event.verdict is not None)
         last = self._reply(channel, event, parsed.pieces)
         if event.end:
-            self._close(channel, event.at, "complete", None, last)
+            self._close(channel, event.at, "complete", None, last, is_whole=True)
 
     def _reply(self, channel: Channel, event: Replied, found: list[FrameData]) -> FrameRow:
         channel.http_status, channel.replied_at = event.status, event.at
@@ -153,7 +153,7 @@ class ChannelTracker:
         if event.bodies and event.bodies[-1].event_id:
             channel.resumable = True
         found, head = found or HEAD_ONLY, head_text(event.head)
-        if not event.end and is_json_without_length(head):
+        if not _ends_cleanly(event, found) and event.status < 300 and not event.verdict and is_json_reply(head):
             channel.answered = {}
         if event.secrets:
             self._batch.secrets.append((self._batch.ids.frame + 1, event.secrets))
@@ -170,9 +170,11 @@ class ChannelTracker:
         if event.bodies and event.bodies[-1].event_id:
             channel.resumable = True
         found = parsed.pieces
+        if channel.answered == {} and not channel.has_junk and _ends_cleanly(event, found):
+            channel.answered = None
         last = self._frames.add(channel, event.at, event.direction, found, None, event.verdict) if found else None
         if event.end:
-            self._close(channel, event.at, "complete", None, last)
+            self._close(channel, event.at, "complete", None, last, is_whole=True)
 
     def joined(self, parsed: ParsedEvent, event: Joined) -> None:
         if not (channel := self._channel(parsed)):
@@ -191,10 +193,15 @@ class ChannelTracker:
         if (parsed.run_id, event.channel) in self._state.channels and (channel := self._channel(parsed)):
             if channel.held:
                 self.release(channel, event.ending == "broken" and len(channel.held) == 1)
-            self._close(channel, event.at, event.ending, event.detail, None)
+            self._close(channel, event.at, event.ending, event.detail, None, is_whole=False)
 
-    def _close(self, channel: Channel, at: int, ending: Ending, detail: str | None, last: FrameRow | None) -> None:
+    def _close(
+        self, channel: Channel, at: int, ending: Ending, detail: str | None, last: FrameRow | None, is_whole: bool
+    ) -> None:
+        """`is_whole` says that the reply came to its own end."""
         self._state.close(channel)
+        if channel.answered is not None:
+            self._ender.json_reply(channel, at, is_whole)
         if (
             last
             and last.status == "ok"
@@ -243,3 +250,8 @@ class ChannelTracker:
             self._set_aside.add(parsed.run_id, parsed.event, "its request is set aside")
             return None
         return channel
+
+
+def _ends_cleanly(event: Replied | Passed, found: list[FrameData]) -> bool:
+    """Whether it ends the reply and has no junk beside an answer, so that its answers need not be held."""
+    return event.end and (len(found) < 2 or all(message for _, message, _ in found))

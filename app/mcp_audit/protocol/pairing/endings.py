@@ -30,17 +30,22 @@ class CallEnder:
         self._state = state
         self._calls = calls
 
+    def json_reply(self, channel: Channel, at: int, is_whole: bool) -> None:
+        """The answers of a JSON reply that came in parts count only if its client could read all of it."""
+        if channel.has_junk or not is_whole:
+            channel.failure = None
+            return
+        for frame_id, answer in (channel.answered or {}).items():
+            if request := self._state.requests.get(frame_id):
+                self._state.remove(request)
+                self._calls.deliver(request.call_id, frame_id, answer, at)
+
     def exchange(self, channel: Channel, at: int, ending: Ending, detail: str | None, last: FrameRow | None) -> None:
         """`last` is the frame that shows how the exchange ended, if one does."""
         failure = failure_of(channel, ending, detail)
         for frame_id in channel.requests:
-            if not (request := self._state.requests.get(frame_id)):
-                continue
-            if channel.answered and request.call_id in channel.answered and ending != "broken":
-                self._state.remove(request)
-                self._calls.finish_held(request.call_id, channel.answered[request.call_id], at)
-            else:
-                self._unanswered(request, channel, at, ending, failure, last)
+            if request := self._state.requests.get(frame_id):
+                self._unanswered(request, channel, at, ending, failure, last, detail)
         if channel.call_id and not channel.requests:
             call = self._state.calls.get(channel.call_id)
             if call and call.rpc_id is None:  # It stands for a request that held no readable message.
@@ -113,6 +118,7 @@ class CallEnder:
         ending: Ending,
         failure: Outcome | None,
         last: FrameRow | None,
+        detail: str | None,
     ) -> None:
         refused = channel.failure or (channel.http_status or 0) >= 300
         if channel.http_status == 202 and channel.named and not refused:
@@ -122,7 +128,7 @@ class CallEnder:
             )
             self._state.changed(request)
             return  # Legacy SSE: the answer comes on the session's stream.
-        end_outcome = failure or ("unanswered", "The reply ended without an answer.")
+        end_outcome = failure or ("unanswered", detail or "The reply ended without an answer.")
         if ending == "client_left" and not refused:
             end_outcome = ("cancelled" if channel.stateless else "unanswered"), "The client disconnected."
         resumable = channel.resumable and channel.named and not refused

@@ -11,6 +11,7 @@ from mcp_audit.protocol.pairing.frames import fill
 from mcp_audit.protocol.pairing.names import clean
 from mcp_audit.protocol.pairing.parsing import (
     FrameData,
+    is_junk,
 )
 from mcp_audit.protocol.pairing.resumption import Resumption
 from mcp_audit.protocol.pairing.sessions import SessionTracker
@@ -49,6 +50,8 @@ class FramePairer:
             frame.http_status, frame.head, head = status, head, None
             batch.frames.append(frame)
             if message is None:
+                if channel.answered is not None and kind == "invalid" and size and is_junk(data):
+                    channel.has_junk = True
                 self._unreadable(channel, frame)
             elif not (
                 channel.resumes and body.event_id and self._resumption.attach_if_repeated(frame, message, body.event_id)

@@ -1,6 +1,7 @@
 """Takes a journal event apart into the pieces that become frames. No state is needed for that."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Final
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from mcp_audit.base import times
 from mcp_audit.protocol.events import Body, CallNoted, Event, Noted, Opened, Passed, Replaced, Replied
 from mcp_audit.protocol.headers import header
+from mcp_audit.protocol.jsontext import readable, values
 from mcp_audit.protocol.lines import PAYLOAD_LIMIT
 from mcp_audit.protocol.messages import MOST_MESSAGES, NO_RESULT, Message, parse, parse_usual, split
 from mcp_audit.protocol.pairing.names import clean
@@ -99,9 +101,14 @@ def http_method_of(event: Opened) -> str:
     return event.head.partition(b" ")[0].decode("latin-1")
 
 
-def is_json_without_length(head: str) -> bool:
-    head = head.lower()
-    return "\ncontent-type: application/json" in head and "\ncontent-length: " not in head
+def is_json_reply(head: str) -> bool:
+    return "\ncontent-type: application/json" in head.lower()
+
+
+def is_junk(data: bytes) -> bool:
+    """Whether it is anything but JSON values that follow each other."""
+    ends = [end for _, end in islice(values(readable(data)), MOST_MESSAGES)]
+    return not ends or (ends[-1] < len(data) and len(ends) < MOST_MESSAGES)
 
 
 def agent_of(event: Opened) -> str | None:

@@ -18,7 +18,7 @@ from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.protocol.pairing.calls import CallTracker
 from mcp_audit.protocol.pairing.frames import fill
 from mcp_audit.protocol.pairing.names import clean_id
-from mcp_audit.protocol.pairing.parsing import HEAD_ONLY, ParsedEvent, head_text, is_json_without_length
+from mcp_audit.protocol.pairing.parsing import HEAD_ONLY, ParsedEvent, head_text, is_json_reply
 from mcp_audit.protocol.pairing.sessions import SessionTracker, learn_from_response
 from mcp_audit.protocol.pairing.state import Channel, ChannelKey, PendingRequest, State
 from mcp_audit.protocol.rows import IDLE_GAP, CallRow, FrameRow, SessionRow
@@ -62,7 +62,7 @@ class PlainCalls:
         if not event.end:
             return True
         if answered := plain.channel.answered:
-            self._calls.finish_held(plain.call.id, answered[plain.call.id], event.at)
+            self._calls.deliver(plain.call.id, plain.frame.id, answered[plain.frame.id], event.at)
             if plain.request:
                 self._state.remove(plain.request)
         if key in self._open:
@@ -112,10 +112,12 @@ class PlainCalls:
         channel, session, call, batch = plain.channel, plain.session, plain.call, self._batch
         if type(event) is Replied:
             channel.http_status, channel.replied_at, head = 200, at, head_text(event.head)
-            if not event.end and is_json_without_length(head):
+            if not event.end and is_json_reply(head):
                 channel.answered = {}
             if event.secrets:
                 batch.secrets.append((batch.ids.frame + 1, event.secrets))
+        elif event.end and not channel.answered:
+            channel.answered = None
         if event.bodies and event.bodies[-1].event_id:
             channel.resumable = True
         if head or parsed.pieces:
@@ -137,8 +139,9 @@ class PlainCalls:
             elif message:
                 frame.method, frame.rpc_id, call.response_bytes = _METHOD, call.rpc_id, body.size
                 learn_from_response(session, _METHOD, message)
-                if (result := outcome.of_response(message)) is outcome.OK and channel.answered is not None:
-                    self._calls.hold_result(channel, call, frame)
+                result = outcome.of_response(message)
+                if channel.answered is not None:
+                    self._calls.hold(channel, plain.frame.id, frame, (result, None, None))
                 else:
                     self._calls.finish(call, frame, result)
                     if plain.request:

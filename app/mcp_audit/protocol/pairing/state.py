@@ -14,13 +14,16 @@ from msgspec import Struct
 from mcp_audit.protocol.constants import Direction
 from mcp_audit.protocol.events import Opened, Peer, Replied
 from mcp_audit.protocol.outcome import Outcome
-from mcp_audit.protocol.rows import CallRow
+from mcp_audit.protocol.rows import CallRow, Waiting
 
 HOLD: Final = 5_000_000
 """The longest that an exchange without a message waits to be stored, in microseconds."""
 
 ChannelKey = tuple[int, int]
 """A run's id, and the channel's number in that run."""
+
+Answer = tuple[Outcome | None, Waiting | None, str | None]
+"""What a response means for its call: its outcome if it has ended, what it waits for, and its handle's key."""
 
 
 class OpenItem(Struct, array_like=True, gc=False):
@@ -62,9 +65,11 @@ class Channel(OpenItem, tag="channel"):
     """It carries events that were set aside in the middle of their exchange."""
     is_stored: bool = False
     """Whether it has a row in `open_items`. Most exchanges end within their transaction, and never get one."""
-    answered: dict[int, int] | None = None
-    """Set while a JSON reply of unknown length is open, whose client fails unless it ends properly.
-    It holds the calls that have their result and wait for that end, each with the time of its result."""
+    answered: dict[int, Answer] | None = None
+    """Set for a JSON reply that comes in parts. Its answers count only once it has ended properly.
+    They wait here for that, by the frame of their request."""
+    has_junk: bool = False
+    """That reply holds something other than JSON, so its client can read none of its answers."""
 
 
 class PendingRequest(OpenItem, tag="ask"):

@@ -10,7 +10,7 @@ from mcp_audit.protocol.messages import Message, parse
 from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.protocol.rows import FrameRow
 from mcp_audit.record.store.payloads import payload_of, stored_payload
-from mcp_audit.record.store.schema import frames, nodes, runs
+from mcp_audit.record.store.schema import calls, frames, nodes, runs
 
 _GAPS = ("recorder/gap", "recorder/damage", "recorder/set_aside")
 _CACHED_BYTES = 2**22
@@ -50,6 +50,12 @@ class History:
             self._stored_requests[frame.call_id] = sorted(self._connection.scalars(latest))
         requests = self._stored_requests[frame.call_id]
         return self.message(requests[-1], intact=intact) if requests else None
+
+    def status(self, call_id: int, at: int) -> str:
+        """The status that a call had at this time."""
+        stored = select(calls.c.status, calls.c.started_at, calls.c.duration_us).where(calls.c.id == call_id)
+        call = self._batch.calls.get(call_id) or self._connection.execute(stored).first()
+        return call.status if call and call.started_at + (call.duration_us or 0) <= at else "pending"
 
     def session_has_no_gaps(self, seen: ParsedFrame) -> bool:
         """Whether all that came before on its session is on record, in order."""

@@ -95,3 +95,5 @@ class SessionState(Struct, array_like=True):
     """The client sent `server/discover`, as it does when it starts."""
     open_rounds: list[Round] = []
     retried_rounds: list[Round] = []
+    replaced_list: tuple[int, list[int]] | None = None
+    """The call of a list whose reply had not ended, and the `pages` that apply unless that call succeeds."""

@@ -34,7 +34,7 @@ class ToolListTracker:
 
     def invalidate(self, state: SessionState) -> None:
         """The server's tools may no longer be those that it listed."""
-        state.pages, state.unlisted = [], None
+        state.pages, state.unlisted, state.replaced_list = [], None, None
 
     def handshake(self, seen: ParsedFrame, state: SessionState, result: Result) -> None:
         if result.capabilities and not seen.frame.truncated:
@@ -51,6 +51,8 @@ class ToolListTracker:
         page = self._pages.read(message, seen.data, frame.id, frame.blob_id)
         request = self._history.request(frame)
         listing = ToolListing(seen, _audience(seen, state, request), revision, page.definitions, page.digest)
+        is_unfinished = seen.channel.answered and frame.call_id
+        state.replaced_list = (frame.call_id or 0, self._known_pages(state, frame.at)) if is_unfinished else None
         state.pages = [frame.id]
         try:
             if page.unchecked:
@@ -66,14 +68,24 @@ class ToolListTracker:
 
     def result(self, seen: ParsedFrame, state: SessionState, tool: str, result: Result) -> None:
         """A tool's own, complete result."""
-        if not state.pages:
+        known = self._known_pages(state, seen.frame.at) if state.replaced_list else state.pages
+        if not known:
             state.unlisted = seen.frame.id, tool
             return
-        for frame_id in reversed(state.pages):
+        for frame_id in reversed(known):
             if (page := self._page(frame_id)) and tool in page.definitions:
                 if schema := page.outputs.get(tool):
                     self._validate(seen, tool, schema, result, seen.frame.id)
                 return
+
+    def _known_pages(self, state: SessionState, at: int) -> list[int]:
+        """The latest list that the client could read by this time."""
+        if state.replaced_list:
+            call_id, earlier = state.replaced_list
+            if (status := self._history.status(call_id, at)) == "pending":
+                return earlier
+            state.pages, state.replaced_list = state.pages if status == "ok" else earlier, None
+        return state.pages
 
     def _join(
         self, listing: ToolListing, state: SessionState, page: ToolPage, cursor: str | None, following: str | None
