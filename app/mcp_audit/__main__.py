@@ -5,10 +5,13 @@ import gc
 import io
 import os
 import sys
-from contextlib import suppress
 
+from mcp_audit.base import files, streams
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.tuning import skip_httpx_command_line
+
+_CLOSED_PIPE = 141
+"""What a shell reports for a program that SIGPIPE has ended."""
 
 
 def main_as_process() -> None:
@@ -18,11 +21,10 @@ def main_as_process() -> None:
     @atexit.register  # Before any other handler, so it runs after them, and after the threads have ended.
     def exit_now() -> None:
         if isinstance(status, int):
-            with suppress(OSError, ValueError):  # Python's own exit deals with output that cannot be written.
-                for stream in filter(None, (sys.stdout, sys.stderr)):
-                    stream.flush()
-                os._exit(status)
+            os._exit(_final_status(status))
 
+    streams.install()
+    files.remove_temporary_folders_on_signal()
     try:
         main()
     except SystemExit as end:
@@ -30,22 +32,38 @@ def main_as_process() -> None:
         raise
 
 
+def _final_status(status: int) -> int:
+    """Lost output is never a success. A closed pipe does not hide a failed check."""
+    if not (failure := streams.flush()):
+        return status
+    if isinstance(failure, BrokenPipeError):
+        return status or _CLOSED_PIPE
+    _print_error(f"Could not write to standard output: {failure.strerror}. The output is not whole.")
+    return 2
+
+
 def main() -> None:
     _print_any_text()
     try:
         _run(sys.argv[1:])
     except AuditError as error:
-        from mcp_audit.base.text import printable
-
-        print(f"mcp-audit: {printable(str(error))}", file=sys.stderr)
+        _print_error(str(error))
         sys.exit(getattr(error, "exit_code", 2))
-    except Exception:  # Left to Python, it would exit 1, which stands for a finding.
+    except Exception as error:  # Left to Python, it would exit 1, which stands for a finding.
+        if not ExceptionGroup("", [error]).split(streams.OutputError)[1]:
+            sys.exit(0)  # `_final_status` reports the lost output.
         import traceback
 
         traceback.print_exc()
         sys.exit(2)
     finally:
         gc.freeze()  # Or the exit would walk all that was imported, for garbage that is about to go anyway.
+
+
+def _print_error(message: str) -> None:
+    from mcp_audit.base.text import printable
+
+    print(f"mcp-audit: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def _print_any_text() -> None:

@@ -1,14 +1,45 @@
 """Files that appear whole or not at all."""
 
 import os
+import shutil
+import signal
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from mcp_audit.base.errors import AuditError
+
+_temporary_folders: set[Path] = set()
+
+
+@contextmanager
+def temporary_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    """A private folder that is removed when the block ends."""
+    folder = parent / f"{prefix}{os.urandom(6).hex()}"
+    _temporary_folders.add(folder)  # Before it exists, since a signal may come at any time.
+    try:
+        folder.mkdir(0o700)
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        _temporary_folders.discard(folder)
+
+
+def remove_temporary_folders_on_signal() -> None:
+    """SIGTERM and SIGHUP still end the process at once. Commands that stop gracefully set their own handlers."""
+
+    def end(number: int, _frame: object) -> None:
+        for folder in list(_temporary_folders):
+            shutil.rmtree(folder, ignore_errors=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        os._exit(128 + number)  # A container's first process survives the signal.
+
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, end)
 
 
 @contextmanager
@@ -20,8 +51,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
                 yield file
             return
         path = path.resolve()
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
-            draft = Path(folder, "draft")
+        with temporary_folder(path.parent, f".{path.name}.") as folder:
+            draft = folder / "draft"
             with open(draft, "wb", opener=private) as file:
                 yield file
                 file.flush()

@@ -54,8 +54,10 @@ def test_the_quick_exit_does_not_hide_output_that_was_lost(monkeypatch):
     reading, writing = os.pipe()
     os.close(reading)
     with open(writing, "wb") as closed_pipe:
-        done = subprocess.run([sys.executable, "-c", ENDING], stdout=closed_pipe, stderr=subprocess.PIPE)
-    assert done.returncode == 120 and b"Exception ignored" in done.stderr
+        done = subprocess.run(
+            [sys.executable, "-c", ENDING.replace("exit(3)", "exit(0)")], stdout=closed_pipe, stderr=subprocess.PIPE
+        )
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_the_background_process_imports_nothing_large_that_it_seldom_needs():

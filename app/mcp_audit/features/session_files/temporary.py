@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from mcp_audit.base.files import temporary_folder
 from mcp_audit.base.settings import Settings, state
 from mcp_audit.base.settings.schema import Chain, Log, Omit, Otel, Retention
 from mcp_audit.features.session_files import journal
@@ -21,10 +22,10 @@ def temporary_record(settings: Settings) -> Iterator[Settings]:
     key = settings.redact.fingerprint_key
     if not key and (settings.home / "redaction.key").is_file():  # So that the user's own secrets match their markers.
         key = state.secret(settings, "redaction.key")
-    with tempfile.TemporaryDirectory(prefix="mcp-audit-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder(Path(tempfile.gettempdir()), "mcp-audit-") as folder:
         yield replace(
             settings,
-            home=Path(folder),
+            home=folder,
             db=None,
             redact=replace(settings.redact, fingerprint_key=key),
             omit=Omit(),

@@ -8,7 +8,6 @@ from typing import IO, TYPE_CHECKING
 
 import click
 
-from mcp_audit.base.errors import AuditError
 from mcp_audit.features import exports
 from mcp_audit.features.exports import FORMATS, Format, Tally
 from mcp_audit.interfaces.cli.options import TAKES_FILTER, filter_argument, with_settings
@@ -50,13 +49,8 @@ def export(settings: Settings, query: str, format_name: str | None, output: str,
     otlp        one OpenTelemetry span a call
     """
     chosen = FORMATS[format_name] if format_name else exports.format_of_file(output)
-    try:
-        with open_output(settings, output) as file:
-            tally = on_record(settings, lambda record: _write(record, query, chosen, file, by_frame))
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise AuditError(f"Could not write to standard output: {error.strerror}. The export is not whole.") from None
+    with open_output(settings, output) as file:
+        tally = on_record(settings, lambda record: _write(record, query, chosen, file, by_frame))
     if tally.incomplete:
         click.echo(
             f"Messages left out because they were cut or erased: {tally.incomplete}. jsonl lists them.", err=True

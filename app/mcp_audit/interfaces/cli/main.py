@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcp_audit.base import streams
 from mcp_audit.base.errors import suggestion
 from mcp_audit.interfaces.cli.options import FilterGroup
 
@@ -68,6 +69,8 @@ COMMANDS = {
     "Shell": {"completion": ("completion", "Print the completion script for bash, zsh or fish.")},
 }
 MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
+_GATES = ("call", "check", "deps", "diff", "reindex", "replay", "verify")
+"""The commands whose exit status is a result."""
 
 
 class Commands(FilterGroup):
@@ -113,6 +116,8 @@ class Commands(FilterGroup):
 @click.pass_context
 def cli(context: click.Context) -> None:
     """The flight recorder for Model Context Protocol traffic."""
+    if context.invoked_subcommand in _GATES:
+        streams.go_on_after_closed_pipe()
     if context.invoked_subcommand:
         return
     if sys.stdin.isatty() and sys.stdout.isatty():
