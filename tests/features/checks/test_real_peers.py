@@ -110,7 +110,7 @@ async def test_official_sdks_raise_no_finding_in_any_era_or_on_any_transport(pro
             for place in places[name]
             for mode in ("auto", "legacy")
         ),
-        exercise(sse_client(f"{proxy.url}/everything-sse"), "legacy", WORK["everything"]),
+        *(exercise(sse_client(f"{proxy.url}/everything-sse"), mode, WORK["everything"]) for mode in ("auto", "legacy")),
     )
     jobs = [
         {"name": f"ts-{mode}", "url": f"{proxy.url}/{name}", "mode": mode, "tool": tool, "args": arguments}

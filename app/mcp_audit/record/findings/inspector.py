@@ -34,7 +34,7 @@ class FrameInspector:
             if frame.direction == "s2c" and frame.http_status:
                 self._reply(seen, state)
             elif frame.head and frame.kind != "req":
-                self._report_all(seen, streamable.request_faults(frame.head, None, None, "", _agreed(state)))
+                self._report_http(seen, streamable.request_faults(frame.head, None, None, "", _agreed(state)))
         if message is None or frame.truncated or seen.batched or seen.channel.reindexed or frame.kind == "invalid":
             self._irregular(seen, state)
             if message is None:
@@ -103,7 +103,7 @@ class FrameInspector:
             if not stated:
                 stated = "" if altered else None
             if faults := streamable.request_faults(frame.head, method, name, stated, _agreed(state)):
-                self._report_all(seen, faults)
+                self._report_http(seen, faults)
 
     def _response(self, seen: ParsedFrame, state: SessionState, message: Message) -> None:
         frame, result, method = seen.frame, message.result, seen.frame.method
@@ -198,11 +198,19 @@ class FrameInspector:
             head = frame.head or ""
             judged = frame.http_status == 200 and (channel.stateless or state.streamable) and "\n" in head
             if judged and not streamable.is_message_type(header(head, "content-type")):
-                self._report(seen, "content-type", "A reply is neither application/json nor text/event-stream.")
+                self._report_http(
+                    seen, [("content-type", "A reply is neither application/json nor text/event-stream.")]
+                )
         elif channel.http_method == "POST" and state.streamable and (frame.http_status or 0) < 300:
             wrong = frame.size > 0 if frame.http_status == 202 else frame.head is not None
             if wrong and (sent := self._history.message(frame.exchange_id or 0)) and sent.kind in ("notif", "resp"):
-                self._report(seen, "accepted-status", "A notification or response did not get an empty 202.")
+                self._report_http(seen, [("accepted-status", "A notification or response did not get an empty 202.")])
+
+    def _report_http(self, seen: ParsedFrame, faults: Iterable[Fault]) -> None:
+        """The rules about heads are those of Streamable HTTP. Only the one about tokens also binds HTTP+SSE."""
+        if seen.session.transport == "sse":
+            faults = [fault for fault in faults if fault[0] == "token-in-url"]
+        self._report_all(seen, faults)
 
     def _report_all(self, seen: ParsedFrame, faults: Iterable[Fault]) -> None:
         for rule, message in faults:
