@@ -192,6 +192,21 @@ async def test_a_partial_success_is_reported_and_not_sent_again(settings, collec
     assert "dropped 1 of 1 spans. Too old." in caplog.text
 
 
+@pytest.mark.parametrize("source", ["bearer", "basic", "environment"])
+async def test_a_collectors_reason_is_logged_without_our_credentials(settings, collector, caplog, monkeypatch, source):
+    token = "plain" + "wordtoken"
+    basic = base64.b64encode(f"tenant:{token}".encode()).decode()
+    headers = {"bearer": {"Authorization": f"Bearer {token}"}, "basic": {"Authorization": f"Basic {basic}"}}
+    if source == "environment":
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", f"x-team={token}")
+    partial = {"rejected_spans": 1, "error_message": f"{token} is over quota."}
+    collector.body = ExportTraceServiceResponse(partial_success=partial).SerializeToString()
+    with Traffic(settings) as traffic:
+        traffic.call("old")
+    await follow(settings, traffic, collector.url, headers=headers.get(source, {}))
+    assert "spans. [hidden] is over quota." in caplog.text and token not in caplog.text
+
+
 @pytest.mark.parametrize(
     "otel",
     [Otel("localhost:4318"), Otel("http://localhost:x"), Otel("http://a:SECRET@localhost"), Otel("http://[")]

@@ -1,9 +1,11 @@
 """Hands spans to a collector through the OpenTelemetry SDK."""
 
+import base64
 import logging
 import os
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from importlib.metadata import version
@@ -17,6 +19,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+from opentelemetry.util.re import parse_env_headers
 
 from mcp_audit.features.telemetry.conventions import SERVICE, CallSpan
 
@@ -45,6 +48,7 @@ class Collector:
         self._resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or SERVICE})
         self._scope = InstrumentationScope(SERVICE, version("mcp-audit"))
         self._errors: list[str] = []
+        self._secrets = sorted(set(_credentials(headers)), key=len, reverse=True)
 
     def send(self, spans: Sequence[CallSpan]) -> Outcome:
         """Blocks."""
@@ -56,7 +60,14 @@ class Collector:
             result = self._exporter.export([self._readable(span) for span in spans])
         finally:
             logger.removeFilter(self._collect)
-        return self._outcome(result)
+        outcome = self._outcome(result)
+        return outcome._replace(reason=self._without_secrets(outcome.reason))
+
+    def _without_secrets(self, reason: str) -> str:
+        """A collector may quote the credentials that it was sent. A short one counts only as a whole word."""
+        for secret in self._secrets:
+            reason = re.sub(re.escape(secret) if len(secret) >= 8 else rf"\b{re.escape(secret)}\b", "[hidden]", reason)
+        return reason
 
     def _outcome(self, result: SpanExportResult) -> Outcome:
         reason = next(iter(self._errors), "No reason was given.")
@@ -96,6 +107,18 @@ class Collector:
             end_time=span.end_ns,
             instrumentation_scope=self._scope,
         )
+
+
+def _credentials(headers: dict[str, str]) -> Iterator[str]:
+    """The value of each header that the user set, without its scheme. Also the password in Basic credentials."""
+    values = list(headers.values())
+    for variable in ("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"):
+        values += parse_env_headers(os.environ.get(variable, ""), liberal=True).values()
+    for words in filter(None, map(str.split, values)):
+        yield from words[1:] or words
+        if words[0].lower() == "basic":
+            with suppress(ValueError):
+                yield from filter(None, base64.b64decode(words[-1]).decode().split(":", 1))
 
 
 def _delay(response: requests.Response) -> float:
