@@ -1,5 +1,6 @@
 """The access log: who read, searched, exported or replayed what, and who was refused."""
 
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -72,6 +73,8 @@ class AccessLog:
             return True
         if "q" in given:
             given["q"] = await self._without_secret_terms(self._without_erased_terms(given["q"]))
+        if has_free_text and "what" in given:
+            given["what"] = self._without_secret_ids(given["what"], credential)
         redact = self._redacted if has_free_text or self._settings.redact.patterns else self._without_keys
         fields = {name: redact(text, credential) for name, text in (asdict(visitor) | given).items() if text}
         if self._repeats(key):  # The same read was logged during the wait above.
@@ -132,6 +135,12 @@ class AccessLog:
         except AuditError:  # Without the database, a plain word cannot be told from a password that it holds.
             return _HIDDEN
 
+    def _without_secret_ids(self, what: str, credential: str) -> str:
+        from mcp_audit.record.search.typed_secrets import hide_secrets
+
+        words = re.split("([ /])", self._redacted(what, credential))
+        return "".join(hide_secrets(word, self._secret_search().keys) if len(word) >= 20 else word for word in words)
+
     def _redacted(self, text: str, credential: str) -> str:
         from mcp_audit.relay.redaction.redactor import MARKER
 
@@ -146,14 +155,19 @@ class AccessLog:
 
     @cached_property
     def _keys(self) -> set[str]:
-        keys = set[str]()
-        if self._settings.callers or self._settings.readers:  # Most commands start sooner without these modules.
-            from mcp_audit.relay.http.reader_settings import known_keys
+        return own_keys(self._settings)
 
-            keys = known_keys(self._settings)
-        if self._settings.admin_token or (self._settings.home / "admin.token").exists():
-            keys.add(state.admin_token(self._settings))
-        return keys
+
+def own_keys(settings: Settings) -> set[str]:
+    """The admin token, and the keys of callers and readers."""
+    keys = set[str]()
+    if settings.callers or settings.readers:  # Most commands start sooner without these modules.
+        from mcp_audit.relay.http.reader_settings import known_keys
+
+        keys = known_keys(settings)
+    if settings.admin_token or (settings.home / "admin.token").exists():
+        keys.add(state.admin_token(settings))
+    return keys
 
 
 def _values(word: str) -> list[str]:

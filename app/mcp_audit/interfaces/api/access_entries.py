@@ -15,11 +15,15 @@ from mcp_audit.relay.http.callers import KEY_FIELD
 _LOGGED_PARAMETERS: Final = ("format", "a", "b", "target")
 
 
+def credential_of(request: Request) -> str:
+    return request.headers.get("authorization", "").rpartition(" ")[2]
+
+
 async def log_request(request: Request, endpoint: Endpoint, address: str, error: BaseException | None) -> None:
     """Raises UnavailableError if the answer must be withheld, because its entry cannot be written."""
     record: OpenRecord | None = request.app.state.record
     reader: Reader | None = getattr(request.state, "reader", None)
-    credential = request.headers.get("authorization", "").rpartition(" ")[2]
+    credential = credential_of(request)
     if record is None:
         return
     if reader is None:

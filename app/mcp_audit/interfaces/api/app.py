@@ -6,6 +6,7 @@ import pkgutil
 from collections import defaultdict
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,10 +22,12 @@ from mcp_audit.base.errors import AuditError, CredentialsNeededError, ForbiddenE
 from mcp_audit.base.settings import Settings
 from mcp_audit.filters.scope import Scope
 from mcp_audit.interfaces.api import openapi, routes
-from mcp_audit.interfaces.api.access_entries import log_request
+from mcp_audit.interfaces.api.access_entries import credential_of, log_request
 from mcp_audit.interfaces.api.endpoint import DESCRIBE, PREFIX, Access, Endpoint, problem
 from mcp_audit.interfaces.api.readers import NotSignedInError, Reader, Readers
 from mcp_audit.record.opening import OpenRecord
+from mcp_audit.record.search.fingerprints import FingerprintKeys
+from mcp_audit.record.search.typed_secrets import hide_in_error
 from mcp_audit.record.store.database import StoreError, UnavailableError
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -153,10 +156,19 @@ def _error_response(request: Request, error: Exception) -> Response:
         return problem(500, "The request failed. The recorder's log says why.")
     if isinstance(error, NotSignedInError):
         return problem(401, str(error), {"www-authenticate": "Bearer"})
+    detail = _without_secrets(request, str(error))
     if isinstance(error, ForbiddenError):
-        return problem(403, str(error))
+        return problem(403, detail)
     if isinstance(error, CredentialsNeededError):
-        return problem(400, str(error), kind="urn:mcp-audit:credentials-needed")
+        return problem(400, detail, kind="urn:mcp-audit:credentials-needed")
     if isinstance(error, NotFoundError):
-        return problem(404, str(error))
-    return problem(503 if isinstance(error, StoreError) else 400, str(error))
+        return problem(404, detail)
+    return problem(503 if isinstance(error, StoreError) else 400, detail)
+
+
+def _without_secrets(request: Request, message: str) -> str:
+    """Other people's keys are not looked for, since hiding one would confirm a guess."""
+    record: OpenRecord | None = request.app.state.record
+    keys = record.secret_search.keys if record else FingerprintKeys(request.app.state.settings)
+    typed = [*request.path_params.values(), *chain(*request.query_params.multi_items())]
+    return hide_in_error(message, typed, keys, [credential_of(request)])

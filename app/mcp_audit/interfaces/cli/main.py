@@ -2,14 +2,17 @@
 
 import importlib
 import keyword
+import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from mcp_audit.base import streams
-from mcp_audit.base.errors import suggestion
-from mcp_audit.interfaces.cli.options import FilterGroup
+from mcp_audit.base.errors import AuditError, suggestion
+from mcp_audit.interfaces.cli.options import SETTINGS, FilterGroup
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -71,6 +74,7 @@ COMMANDS = {
 MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
 _GATES = ("call", "check", "deps", "diff", "reindex", "replay", "verify")
 """The commands whose exit status is a result."""
+_TYPED = "mcp_audit.typed"
 
 
 class Commands(FilterGroup):
@@ -99,16 +103,41 @@ class Commands(FilterGroup):
         names = [CompletionItem(name, help=summary) for name, (_, summary) in rows if name.startswith(incomplete)]
         return names + click.Command.shell_complete(self, ctx, incomplete)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_TYPED] = list(args)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:  # Left to click, it would exit 1, which stands for a finding.
             ctx.exit(130)
+        except AuditError as error:
+            error.args = (_without_secrets(ctx, str(error)),)
+            raise
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            raise click.UsageError(_without_secrets(ctx, error.format_message()), error.ctx) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():
             with formatter.section(title):
                 formatter.write_dl([(name.ljust(10), summary) for name, (_, summary) in section.items()])
+
+
+def _without_secrets(context: click.Context, message: str) -> str:
+    """An error may quote an argument, and that may be a token which was pasted in the wrong place."""
+    from mcp_audit.base.settings import Settings, load
+    from mcp_audit.record.access_log import own_keys
+    from mcp_audit.record.search.fingerprints import FingerprintKeys
+    from mcp_audit.record.search.typed_secrets import hide_in_error
+
+    typed = context.meta[_TYPED]
+    with suppress(AuditError, OSError):
+        settings = context.meta.get(SETTINGS) or load()
+        return hide_in_error(message, typed, FingerprintKeys(settings), own_keys(settings))
+    return hide_in_error(message, typed, FingerprintKeys(Settings(home=Path(os.devnull))))  # The settings are at fault.
 
 
 @click.group(cls=Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})

@@ -11,6 +11,9 @@ from mcp_audit.base.errors import AuditError
 
 Command = Callable[..., Any]
 
+SETTINGS = "mcp_audit.settings"
+"""Where `with_settings` leaves the settings in the context's `meta`."""
+
 
 def with_settings(command: Command) -> Command:
     """Add `--db` and `--config`, and pass the loaded settings as the first argument."""
@@ -19,7 +22,8 @@ def with_settings(command: Command) -> Command:
     def run(db: str | None, config: str | None, **arguments: Any) -> Any:
         from mcp_audit.base.settings import load
 
-        return command(load(db=db, config=config), **arguments)
+        settings = click.get_current_context().meta[SETTINGS] = load(db=db, config=config)
+        return command(settings, **arguments)
 
     return store_options(run)
 

@@ -21,6 +21,7 @@ from mcp_audit.record.search import sightings
 from mcp_audit.record.search.fingerprints import FingerprintKeys, marker
 from mcp_audit.record.search.key_checks import noted_checks
 from mcp_audit.record.search.sightings import OMITTED, Sighting
+from mcp_audit.record.search.typed_secrets import HIDDEN, MIXED_CASE, WORD, hide_in_error, hide_secrets
 from mcp_audit.record.store import sql
 from mcp_audit.record.store.database import Database
 from mcp_audit.record.store.schema import nodes
@@ -46,8 +47,6 @@ MINUS_ADVICE = (
 PLACEHOLDER = re.compile(r'"\[hidden:[0-9a-f]{12}\]"')
 _MOST_HIDDEN = 10_000
 _RANDOM = re.compile(r"(?=.*[0-9])(?=.*[a-zA-Z])\S{12,}")
-_WORD = re.compile(r"[\w+/.-]{20,}=*")
-_MIXED_CASE = re.compile(rf"(?=.*[0-9])(?=.*[a-z])(?=.*[A-Z]){_WORD.pattern}")
 _WITH_SYMBOL = re.compile(r"(?=.*[0-9])(?=.*[a-zA-Z])(?=.*[!#$%&@^])(?!.*@.+\.[a-zA-Z]|.*://|/)\S{8,}")
 """As rules for passwords ask. Ids have no such symbols, and e-mail addresses, URLs and paths are left out."""
 
@@ -149,11 +148,15 @@ class SecretSearch:
         try:
             terms = filters.parse(word).terms
         except AuditError:
-            is_random = any(map(_MIXED_CASE.fullmatch, _WORD.findall(word)))
-            return is_random or self.keys.redact(word) != word or _without_password(word) != word
+            is_random = any(map(MIXED_CASE.fullmatch, WORD.findall(word)))
+            return is_random or hide_secrets(word, self.keys) != word or _without_password(word) != word
+        for term in terms:
+            if not isinstance(term, Text):  # Callers and requests may well have generated ids.
+                value = word.partition(":")[2]
+                return hide_secrets(value, self.keys, random_words=term.key not in ("caller", "id")) != value
         values = [value for term in terms if isinstance(term, Text) for value in literals(term)]
         values = [value for value in values if not _is_fingerprint(value)]
-        if any(_has_form_of_secret(value) or self.keys.redact(value) != value for value in values):
+        if any(_has_form_of_secret(value) or hide_secrets(value, self.keys) != value for value in values):
             return True
         return bool(values and await self.known_secrets(values))
 
@@ -207,7 +210,8 @@ def parse_quietly(text: str, settings: Settings) -> Filter:
         message = str(error)
         for word in split(text):
             message = message.replace(repr(word), repr(_without_password(word)))
-        raise AuditError(_WORD.sub(_hide_if_random, FingerprintKeys(settings).redact(message))) from None
+        message = hide_in_error(message, split(text), FingerprintKeys(settings))
+        raise AuditError(WORD.sub(_hide_if_random, message)) from None
 
 
 def _without_password(word: str) -> str:
@@ -216,12 +220,12 @@ def _without_password(word: str) -> str:
     if re.match(rf"(?i)\W*(?:{'|'.join(KEYS)})\b", word):
         return word
     if colon and is_likely_secret(value.encode(errors="replace"), PASSWORD):
-        return f"{name}:[hidden]"
-    return "[hidden]" if _looks_secret(word) else word
+        return f"{name}:{HIDDEN}"
+    return HIDDEN if _looks_secret(word) else word
 
 
 def _has_form_of_secret(value: str) -> bool:
-    return bool(_MIXED_CASE.fullmatch(value) or _WITH_SYMBOL.fullmatch(value))
+    return bool(MIXED_CASE.fullmatch(value) or _WITH_SYMBOL.fullmatch(value))
 
 
 def _looks_secret(value: str) -> bool:
@@ -235,7 +239,7 @@ def literals(term: Text) -> list[str]:
 
 
 def _hide_if_random(word: re.Match[str]) -> str:
-    return "[hidden]" if _MIXED_CASE.fullmatch(word[0]) else word[0]
+    return HIDDEN if MIXED_CASE.fullmatch(word[0]) else word[0]
 
 
 def _is_fingerprint(value: str) -> bool:
