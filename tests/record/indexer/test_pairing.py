@@ -263,3 +263,10 @@ async def test_a_break_after_the_whole_answer_is_shown_with_its_call(wire, setti
     wire.http(request("ping")).reply(result(), end=False).close("broken", "The server hung up.")
     (found,) = await record.calls(settings)
     assert (found.status, [frame.method for frame in found.frames]) == ("ok", ["ping", "ping", "reply/broken"])
+
+
+@pytest.mark.parametrize(("status", "counted"), [(500, 12), (404, 12), (307, 12), (202, 0)])
+async def test_the_body_of_an_http_error_counts_as_the_response(wire, settings, status, counted):
+    wire.http(call("pay")).reply(b"Twelve bytes", status=status, kind="http")
+    (found,) = await record.calls(settings)
+    assert found.response_bytes == counted

@@ -96,7 +96,9 @@ class FramePairer:
         call = channel.call_id and frame.direction == "s2c" and self._calls.attach(frame, channel.call_id, channel)
         if call and (channel.requests or call.rpc_id is None):
             call.http_status = channel.http_status
-            call.response_bytes += frame.size if frame.kind != "http" else 0
+            # Plain HTTP in a reply that succeeds, such as "Accepted" or a ping, is no part of the answer.
+            if frame.kind != "http" or (channel.http_status or 0) >= 300:
+                call.response_bytes += frame.size
 
     def session_of(self, channel: Channel, at: int) -> SessionRow:
         session = self._sessions.get(channel.session_id) if channel.session_id else None
