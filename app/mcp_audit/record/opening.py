@@ -20,7 +20,7 @@ from mcp_audit.record.evidence.stage import ChainStage
 from mcp_audit.record.indexer.indexer import Indexer
 from mcp_audit.record.indexer.stage import Stage
 from mcp_audit.record.store import health, migrate
-from mcp_audit.record.store.database import BusyError, Database, UnavailableError
+from mcp_audit.record.store.database import BusyError, Database, StoreError, UnavailableError
 from mcp_audit.record.store.queries import Queries, Query
 from mcp_audit.record.store.schema import frames
 from mcp_audit.record.store.views import Frame
@@ -73,36 +73,45 @@ class OpenRecord(Queries):
     async def catch_up(self) -> None:
         """For a read: index what the journals hold if that takes seconds, and log what its answer may lack."""
         started = time.monotonic()
-        async with aclosing(self._index_backlog()) as steps:
+        async with aclosing(self._index_backlog(reader.traffic_runs(self.indexer.folder))) as steps:
             async for done, total in steps:
                 waited = time.monotonic() - started
                 if waited > _ESTIMATE_AFTER and (waited > READ_PATIENCE or waited * total > READ_PATIENCE * done):
                     log.warning("%s", f"{behind(self.lag)} {self._obstacle}".rstrip())
                     break
+            else:
+                await self.index_access_log()
         if count := await self.database.read(health.count_set_aside):
             log.warning("%s", health.set_aside_notice(count))
 
     async def wait_until_indexed(self, progress: Callable[[int, int], object] | None = None) -> None:
         """For a gate: index all that the journals hold now, however long that takes. `progress` gets bytes."""
+        runs = reader.runs(self.indexer.folder)
+        await self._wait_for([run for run in runs if not run.is_access_log], progress)
+        try:
+            await self._wait_for([run for run in runs if run.is_access_log], progress)
+        except StoreError as error:  # Whoever may only read the database, or finds its disk full, can still check it.
+            log.warning("Entries of the access log are still in the journal, and are left out. %s", error)
+
+    async def _wait_for(self, wanted: list[reader.Run], progress: Callable[[int, int], object] | None) -> None:
         best, moved_at = 0, time.monotonic()
-        async with aclosing(self._index_backlog()) as steps:
+        async with aclosing(self._index_backlog(wanted)) as steps:
             async for done, total in steps:
                 if progress:
                     progress(done, total)
                 if done > best:
                     best, moved_at = done, time.monotonic()
                 elif time.monotonic() - moved_at > GATE_PATIENCE:
-                    lag = text.duration(self.lag * 1000)
-                    raise AuditError(f"The record is {lag} behind and is not catching up. {self._obstacle}".rstrip())
+                    lag = f"{text.duration(self.lag * 1000)} behind" if self.lag else "behind"
+                    raise AuditError(f"The record is {lag} and is not catching up. {self._obstacle}".rstrip())
 
-    async def _index_backlog(self) -> AsyncGenerator[tuple[int, int]]:
+    async def _index_backlog(self, wanted: list[reader.Run]) -> AsyncGenerator[tuple[int, int]]:
         """Yields the bytes done and their total, each time that a step has not been enough."""
-        wanted, total = reader.traffic_runs(self.indexer.folder), 0
+        total = 0
         while True:
             try:
                 if await self.indexer.catch_up(_STEP, wanted):
                     self.lag = 0.0
-                    await self.index_access_log()
                     return
                 await asyncio.sleep(0.01)
             except BusyError as error:  # The holder may be another indexer, at work on the same journals.

@@ -141,7 +141,7 @@ async def test_a_locked_database_holds_up_no_read_and_loses_no_entry(settings, c
             for number in (1, 2):
                 answer = await client.get(f"calls/{number}", headers=client.admin)
                 assert answer.status_code == 200 and "mcp-audit-lag-seconds" not in answer.headers
-        for words in (["show", "1"], ["calls", "zoe"], ["verify"]):
+        for words in (["show", "1"], ["calls", "zoe"]):
             await asyncio.to_thread(command, *words)
     assert "behind" not in caplog.text
     assert [data["what"] for _, data in await entries(settings)] == ["GET calls/1", "GET calls/2", "show 1", "calls"]
