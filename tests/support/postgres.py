@@ -77,6 +77,9 @@ class Postgres:
             process.kill()
             process.wait()
 
+    def program(self, name):
+        return os.path.join(self._bin, name)
+
     def _run(self, program, *arguments, check=True):
-        command = [os.path.join(self._bin, program), *arguments]
+        command = [self.program(program), *arguments]
         subprocess.run(command, cwd=self._folder, user=self._user, check=check, stdout=subprocess.DEVNULL)

@@ -37,9 +37,15 @@ def test_the_released_record_checkpoint_and_proof_verify_after_a_column_is_added
     run("calls")
     with closing(sqlite3.connect(home / "audit.db")) as database:
         for table in ("sessions", "calls", "frame_rows"):
-            database.execute(f"ALTER TABLE {table} ADD COLUMN added TEXT DEFAULT 'new'")
-        [view] = database.execute("SELECT sql FROM sqlite_master WHERE name = 'frames'").fetchone()
-        database.executescript("DROP VIEW frames; " + view.replace(" FROM frame_rows", ", added FROM frame_rows"))
+            database.execute(f"ALTER TABLE {table} ADD COLUMN added TEXT")
+            database.execute(f"UPDATE {table} SET added = 'new'")
+        found = database.execute("SELECT sql FROM sqlite_master WHERE tbl_name = 'frames' ORDER BY type DESC")
+        view, *triggers = (statement for (statement,) in found)
+        database.executescript("DROP VIEW frames; " + re.sub(r"\s+FROM frame_rows", ", added FROM frame_rows", view))
+        for trigger in triggers:
+            database.execute(
+                trigger.replace(" payload)", " payload, added)").replace(".payload)", ".payload, NEW.added)")
+            )
     package = shutil.copytree(Path(mcp_audit.__file__).parent, tmp_path / "mcp_audit")
     edit(
         package / "protocol/rows.py",

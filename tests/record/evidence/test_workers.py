@@ -45,6 +45,15 @@ async def test_workers_give_the_same_report(busy_record, use_workers):
     assert await verify(record) == alone
 
 
+async def test_workers_find_a_change_at_each_border_of_their_ranges(busy_record, use_workers):
+    record, _ = busy_record
+    ends = await execute(record, "SELECT first_frame, first_frame + frames - 1 FROM chain_links")
+    borders = sorted({number for pair in ends for number in pair})
+    await execute(record, f"UPDATE frames SET size = size + 1 WHERE id IN {tuple(borders)}")
+    use_workers()
+    assert [fault.frame for fault in (await verify(record)).faults] == borders
+
+
 async def test_a_deletion_while_workers_start_is_no_fault(busy_record, use_workers, monkeypatch):
     record, _ = busy_record
     before, pool_for = await verify(record), workers.pool_for

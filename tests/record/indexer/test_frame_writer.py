@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from mcp_audit.protocol.rows import FrameRow
+from mcp_audit.record.evidence import frame_checks, links
 from mcp_audit.record.evidence.verification import verify
 from mcp_audit.record.indexer import frame_writer
 from mcp_audit.record.indexer.frame_writer import FrameWriter
@@ -136,7 +137,9 @@ async def test_a_change_to_what_the_view_shows_is_found(settings, change):
         other_view = view.replace("|| payload ||", "|| payload || ' ' ||")
         for statement in change.format(first=first, other_view=other_view).split(";"):
             await execute(record, statement)
-        assert (await verify(record)).faults[0].frame == first
+        assert not (await verify(record)).ok
+        window = await record.database.read(links.containing, [first])
+        assert (await record.database.read(frame_checks.check, window)).faults[0].frame == first
 
 
 @pytest.mark.parametrize(

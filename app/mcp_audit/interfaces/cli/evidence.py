@@ -61,7 +61,12 @@ def _verify_record(settings: Settings, trust: Callable[[], Trust]) -> Verificati
     """`trust` is called once the journals are indexed, since a new state folder gets its key then."""
     from mcp_audit.base.tuning import tune_for_throughput
     from mcp_audit.interfaces.cli.progress import progress_bar
-    from mcp_audit.record.evidence import verification, workers
+    from mcp_audit.record.evidence import schema_checks, verification, workers
+
+    async def altered_schema(record: OpenRecord) -> VerificationReport | None:
+        """Asked before the journals are indexed, since that may fail on such a schema, or lose their events."""
+        report = await record.database.read(schema_checks.check)
+        return None if report.ok else report
 
     async def run(record: OpenRecord) -> VerificationReport:
         tune_for_throughput()
@@ -69,7 +74,7 @@ def _verify_record(settings: Settings, trust: Callable[[], Trust]) -> Verificati
             return await verification.verify(record, trust(), show, forked)
 
     with workers.fork() as forked:
-        return on_whole_record(settings, run)
+        return on_whole_record(settings, run, altered_schema)
 
 
 def _print_report(report: VerificationReport, noun: str) -> None:

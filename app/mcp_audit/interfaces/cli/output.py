@@ -32,11 +32,12 @@ def on_record(
     *,
     gate: bool = False,
     topic: "Topic | None" = None,
+    early_answer: Callable[["OpenRecord"], Awaitable[T | None]] | None = None,
 ) -> T:
     """Open the record, with its journals indexed, and run `work` on it.
 
     A `gate` must see all traffic, so it waits for a backlog of any size. `topic` replaces the command's usual
-    one in the access log.
+    one in the access log. If `early_answer` gives a result, a gate neither waits nor runs `work`.
     """
     import asyncio
     import logging
@@ -46,6 +47,8 @@ def on_record(
 
     async def run() -> T:
         async with open_store(settings, catch_up=not gate) as record:
+            if early_answer and (answer := await early_answer(record)) is not None:
+                return answer
             if gate:
                 await record.wait_until_indexed(backlog_progress())
             if context := click.get_current_context(silent=True):
@@ -56,7 +59,11 @@ def on_record(
     return asyncio.run(run())
 
 
-def on_whole_record(settings: "Settings", work: Callable[["OpenRecord"], Awaitable[T]]) -> T:
+def on_whole_record(
+    settings: "Settings",
+    work: Callable[["OpenRecord"], Awaitable[T]],
+    early_answer: Callable[["OpenRecord"], Awaitable[T | None]] | None = None,
+) -> T:
     """Waits for the journals. A misspelt path must not become a new, empty record that verifies."""
     from mcp_audit.base.settings import state
     from mcp_audit.relay.journal import reader
@@ -65,7 +72,7 @@ def on_whole_record(settings: "Settings", work: Callable[["OpenRecord"], Awaitab
     absent = settings.db and isinstance(place, Path) and not place.exists()
     if absent and not reader.runs(state.journal_folder(settings)):
         raise AuditError(f"There is no record at {place}. Check --db.")
-    return on_record(settings, work, gate=True)
+    return on_record(settings, work, gate=True, early_answer=early_answer)
 
 
 def open_output(settings: "Settings", output: str) -> AbstractContextManager[IO[bytes]]:

@@ -1,4 +1,4 @@
-"""Checks the rows that no link leads to: sessions, pending calls, calls without frames, and templates."""
+"""Checks the rows that no link leads to: sessions, pending calls, calls without frames, templates and indexes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +10,7 @@ from mcp_audit.record.evidence.frame_checks import reporting_bad_utf8
 from mcp_audit.record.evidence.mutable_rows import Fault
 from mcp_audit.record.evidence.report import VerificationReport
 from mcp_audit.record.store import sql
-from mcp_audit.record.store.schema import calls, frames, sessions
+from mcp_audit.record.store.schema import blobs, calls, frames, sessions
 from mcp_audit.record.store.schema.templates import frame_rows, templates
 from mcp_audit.record.store.sql import Condition
 
@@ -26,7 +26,7 @@ def check(connection: Connection) -> VerificationReport:
             report.add(*mutable_rows.pending_faults(connection, page).values())
         report.add(*_unsealed_calls(connection))
         if sql.is_sqlite(connection):
-            report.add(*_unsafe_templates(connection))
+            report.add(*_unsafe_templates(connection), *_damaged_tables(connection))
     return report
 
 
@@ -48,6 +48,14 @@ def _unsafe_templates(connection: Connection) -> Iterator[Fault]:
     unsafe = select(uses.c.template_id).group_by(uses.c.template_id).having(is_unsafe)
     for number in connection.scalars(unsafe.limit(_PAGE)):
         yield Fault(0, f"Template {number} is used outside its session or its range of frames: pruning is unsafe.")
+
+
+def _damaged_tables(connection: Connection) -> Iterator[Fault]:
+    """Readers find rows through indexes, and may take values from them. So each must agree with its table."""
+    for table in (sessions, calls, frame_rows, templates, blobs):
+        if (finding := connection.exec_driver_sql(f"PRAGMA integrity_check({table.name})").scalar()) != "ok":
+            cause = str(finding).splitlines()[-1]
+            yield Fault(0, f"The table {table.name} or one of its indexes is damaged: {cause}.")
 
 
 def _pages(connection: Connection, table: Table, *where: Condition) -> Iterator[Condition]:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings, state
-from mcp_audit.record.evidence import entries, frame_checks, keys, links, row_checks, workers
+from mcp_audit.record.evidence import entries, frame_checks, keys, links, row_checks, schema_checks, workers
 from mcp_audit.record.evidence.keys import Signer, Statement
 from mcp_audit.record.evidence.mutable_rows import Fault
 from mcp_audit.record.evidence.report import ChainWalk, Trust, VerificationReport, rewritten
@@ -39,14 +39,15 @@ async def verify(
     record: "OpenRecord", trust: Trust | None = None, progress: Progress | None = None, forked: Executor | None = None
 ) -> VerificationReport:
     """`forked` is what `workers.fork` gave. Without it, workers are spawned if the record is large enough."""
-    report, known = VerificationReport(), trust or local_trust(record.settings)
+    known = trust or local_trust(record.settings)
 
-    def run(connection: Connection) -> None:
-        with frame_checks.reporting_bad_utf8(report, 0, "A row holds text that is not UTF-8."):
-            _Verification(connection, known, report).run(state.database(record.settings), progress, forked)
+    def run(connection: Connection) -> VerificationReport:
+        if (report := schema_checks.check(connection)).ok:
+            with frame_checks.reporting_bad_utf8(report, 0, "A row holds text that is not UTF-8."):
+                _Verification(connection, known, report).run(state.database(record.settings), progress, forked)
+        return report
 
-    await record.database.read(run)
-    return report
+    return await record.database.read(run)
 
 
 async def checkpoint(record: "OpenRecord") -> list[Statement]:

@@ -38,10 +38,14 @@ def install(connection: Connection) -> None:
         "ALTER TABLE frames RENAME TO frame_rows",
         "PRAGMA legacy_alter_table = OFF",
         "ALTER TABLE frame_rows ADD COLUMN template_id INTEGER",
-        _view(),
-        *_triggers(),
+        *view_and_triggers().values(),
     ):
         connection.exec_driver_sql(statement)
+
+
+def view_and_triggers() -> dict[tuple[str, str], str]:
+    """The statement that creates each, by its kind and name."""
+    return {("view", "frames"): _view(), **_triggers()}
 
 
 def is_view_unchanged(connection: Connection) -> bool:
@@ -69,7 +73,7 @@ def _view() -> str:
     return f"CREATE VIEW frames AS SELECT {columns} FROM frame_rows"
 
 
-def _triggers() -> list[str]:
+def _triggers() -> dict[tuple[str, str], str]:
     """A frame that is written through the view keeps its text whole. A template goes with its last frame."""
     names = frames.columns.keys()
     insert = f"INSERT INTO frame_rows ({', '.join(names)}) VALUES ({', '.join(f'NEW.{name}' for name in names)});"
@@ -83,7 +87,11 @@ def _triggers() -> list[str]:
             AND NOT EXISTS ({other_user} AND other.id > OLD.id AND other.id <= templates.last_frame)
             AND NOT EXISTS ({other_user} AND other.id >= templates.id AND other.id < OLD.id);
         DELETE FROM frame_rows WHERE id = OLD.id;"""
-    return [
-        f"CREATE TRIGGER frames_{action.lower()} INSTEAD OF {action} ON frames BEGIN {body} END"
-        for action, body in (("INSERT", insert), ("DELETE", delete), ("UPDATE", f"{delete} {insert}"))
-    ]
+    return {
+        ("trigger", name): f"CREATE TRIGGER {name} INSTEAD OF {action} ON frames BEGIN {body} END"
+        for name, action, body in (
+            ("frames_insert", "INSERT", insert),
+            ("frames_delete", "DELETE", delete),
+            ("frames_update", "UPDATE", f"{delete} {insert}"),
+        )
+    }
