@@ -9,7 +9,16 @@ from sqlalchemy import Connection, func, select
 
 from mcp_audit.base.errors import AuditError
 from mcp_audit.base.settings import Settings, state
-from mcp_audit.record.evidence import entries, frame_checks, keys, links, row_checks, schema_checks, workers
+from mcp_audit.record.evidence import (
+    entries,
+    frame_checks,
+    keys,
+    links,
+    name_checks,
+    row_checks,
+    schema_checks,
+    workers,
+)
 from mcp_audit.record.evidence.keys import Signer, Statement
 from mcp_audit.record.evidence.mutable_rows import Fault
 from mcp_audit.record.evidence.report import ChainWalk, Trust, VerificationReport, rewritten
@@ -80,17 +89,18 @@ class _Verification:
         self._report_unlinked(frames.c.id <= first)
         with workers.pool_for(last - first, forked) as pool:
             checker = workers.Checker(connection, place, pool)
-            wait_for_rows = checker.start(row_checks.check)
+            wait_for_rows, wait_for_names = checker.start(row_checks.check), checker.start(name_checks.check)
             for window, found in checker.check_frames(links.windows(self._links(), 2 * links.WINDOW)):
                 report.include(found)
                 self._follow_links(window)
                 if progress:
                     progress(self._covered - first, last - first)
-            of_rows = wait_for_rows()
-        self._check_gap(last + 1)
-        self._report_unlinked(frames.c.id > self._covered)
-        self._check_heads()
-        report.include(of_rows)
+            self._check_gap(last + 1)
+            self._report_unlinked(frames.c.id > self._covered)
+            self._check_heads()
+            report.include(wait_for_rows())
+            if report.ok:  # Or a name that was written into a row would be reported twice.
+                report.include(wait_for_names())
         report.sessions = connection.scalar(select(func.count()).select_from(sessions)) or 0
         report.calls = connection.scalar(select(func.count()).select_from(calls)) or 0
         report.removed += first
