@@ -86,8 +86,19 @@ class FilterGroup(click.Group):
         name, command, rest = super().resolve_command(ctx, args)
         if command and any(parameter.name == "query" for parameter in command.params):
             # click would read the filter term `-tool:x` as `-t -o ol:x`. With a space before it, it stays a term.
-            rest = [f" {word}" if re.fullmatch(r"-[^-].+", word, re.DOTALL) else word for word in rest]
+            options = {option for parameter in command.params for option in parameter.opts}
+            rest = [f" {word}" if _is_negated_term(word, options) else word for word in rest]
         return name, command, rest
+
+
+def _is_negated_term(word: str, options: set[str]) -> bool:
+    """`-n5` is an option with its value. `-oout.csv` could be either."""
+    if "-n" in options and re.fullmatch(r"-n\d+", word):
+        return False
+    if "-o" in options and re.fullmatch(r"-o[^:\s]*[./][^:\s]*", word):
+        choices = f"For a file, write -o {word[2:]}. To exclude text, write '-\"{word[1:]}\"'."
+        raise AuditError(f"{word} could be an option or a filter. {choices}")
+    return re.fullmatch(r"-[^-].+", word, re.DOTALL) is not None
 
 
 def joined_filter(_context: click.Context, _parameter: click.Parameter, words: tuple[str, ...]) -> str:
