@@ -201,6 +201,13 @@ def is_batch(body: bytes) -> bool:
     return _BATCH_START.match(body) is not None
 
 
+def is_rpc(body: bytes) -> bool:
+    """Whether the body of an HTTP error is JSON-RPC, and not a gateway's or an OAuth check's own JSON."""
+    if is_batch(body) and b'"jsonrpc"' in body:
+        return True
+    return any(message and (message.jsonrpc or message.method) for _, message in split(body, most=100))
+
+
 def _member_spans(text: bytes, most: int) -> list[tuple[int, int]]:
     if opening := _BATCH_START.match(text):
         return list(islice(values(text, opening.end(), b","), most)) if is_json(text) else []

@@ -296,6 +296,14 @@ def test_a_call_in_a_wide_charset_is_recorded_with_its_tool_and_without_its_secr
     assert "[redacted:" in proxy.recorded(f"tool:{tool}")["frames"][0]["payload"]["params"]["arguments"]["password"]
 
 
+@pytest.mark.parametrize("charset", ["utf-16", "utf-16le", "utf-16be", "utf-32", "utf-32le", "utf-32be"])
+def test_an_error_page_in_a_wide_charset_is_recorded_without_its_secret(proxy, server, tool, charset):
+    page = ("Bad key: ghp" + "_" + "a1B2c3" * 6).encode(charset)
+    server.script = lambda request: request.reply(page, status=500)
+    assert proxy.client.post("/mcp", json=call(tool)).content == page
+    assert proxy.recorded(f"tool:{tool}")["frames"][1]["payload"].startswith("Bad key: [redacted:")
+
+
 def test_a_call_that_reads_otherwise_in_its_declared_utf_7_is_recorded_as_unreadable(proxy, server, tool):
     sent = json.dumps(call(f"+AGQ-elete_{tool}"))
     proxy.client.post("/mcp", content=sent, headers={"content-type": "application/json; charset=UTF-7"})

@@ -7,7 +7,7 @@ from mcp_audit.protocol import messages
 from mcp_audit.protocol.events import Body
 from mcp_audit.protocol.outline import outline
 from mcp_audit.protocol.payloads import Payload
-from mcp_audit.relay.journal.bodies import is_wide_json, make_body
+from mcp_audit.relay.journal.bodies import is_wide_text, make_body
 from mcp_audit.relay.redaction.echoes import MOST_REMEMBERED, Secret
 from mcp_audit.relay.redaction.redactor import Redactor
 
@@ -17,7 +17,6 @@ Expected = Literal["rpc", "anything", "tokens"]
 QUICK_TO_REDACT: Final = 2**15
 _QUICK_TO_SCAN: Final = 2**19
 _QUICK_TO_PREFILTER: Final = 2**21
-_MEMBERS_READ: Final = 100
 
 
 def redact_inline(
@@ -40,7 +39,7 @@ def redact_inline(
 
 def _is_clean(redactor: Redactor, data: bytes, total: int) -> bool:
     """Whether a closer scan, which spares a helper process, shows that the payload needs no change."""
-    return QUICK_TO_REDACT < total <= _QUICK_TO_SCAN and not (is_wide_json(data) or redactor.suspects(data))
+    return QUICK_TO_REDACT < total <= _QUICK_TO_SCAN and not (is_wide_text(data) or redactor.suspects(data))
 
 
 async def redact(redactor: Redactor, payloads: list[Payload], expected: Expected) -> list[Body]:
@@ -76,12 +75,6 @@ def of_refused_request(redactor: Redactor, start: bytes, size: int) -> Body:
 def classified(payload: Payload, expected: Expected) -> Payload:
     """Mark a payload as plain HTTP unless it is JSON-RPC."""
     data, size, event_id, kind = payload
-    if data and not kind and _is_rpc(data if size == len(data) else outline(data)):
+    if data and not kind and messages.is_rpc(data if size == len(data) else outline(data)):
         return payload
     return b"" if expected == "tokens" else data, size, event_id, kind or ("http" if data else None)
-
-
-def _is_rpc(data: bytes) -> bool:
-    if messages.is_batch(data) and b'"jsonrpc"' in data:
-        return True
-    return any(message and (message.jsonrpc or message.method) for _, message in messages.split(data, _MEMBERS_READ))

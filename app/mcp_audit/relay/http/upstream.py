@@ -66,7 +66,7 @@ class Upstream:
 
     def explain(self, error: httpx.TransportError) -> str:
         """Name the party, the phase and the cause."""
-        cause = _cause(error)
+        cause = _cause(error, "the egress proxy" if self._detour else "the server")
         if isinstance(error, httpx.ConnectTimeout):
             return f"Could not connect to {self.address}: timed out. Check the address, or raise connect_timeout."
         if isinstance(error, httpx.ProxyError):
@@ -154,7 +154,7 @@ def _secrets_of_process(server: ServerSettings, settings: Settings) -> Iterator[
         yield from _URL_PASSWORD.findall(text)
 
 
-def _cause(error: BaseException) -> str:
+def _cause(error: BaseException, party: str) -> str:
     said = str(error)
     while inner := error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__ or error.__context__:
         if isinstance(error, ssl.SSLError):
@@ -168,7 +168,7 @@ def _cause(error: BaseException) -> str:
         return "the name is not known. Check the target."
     # For a name with several addresses, the event loop gives one error with the others in its text.
     if isinstance(error, ConnectionRefusedError) or re.search("refused|Connect call failed", said):
-        return "connection refused. Is the server running?"
+        return f"connection refused. Is {party} running?"
     if isinstance(error, OSError) and error.errno and not isinstance(error, ssl.SSLError):
         return f"{os.strerror(error.errno).lower()}."
     return f"{said.rstrip('.') or 'it closed the connection'}."

@@ -12,8 +12,8 @@ from mcp_audit.relay.redaction.redactor import Redactor
 
 log = logging.getLogger("mcp_audit")
 
-is_wide_json = re.compile(rb"(?:\xff\xfe|\0{0,2}\xfe\xff)?+[\0\s]{0,16}+(?:(?<=\0)[{\[]|[{\[]\0)").match
-"""Whether a payload is JSON in UTF-16 or UTF-32, which some servers accept. It is recorded in UTF-8."""
+is_wide_text = re.compile(rb"\xff\xfe|\0{0,2}\xfe\xff|\0{0,3}[\t-~]\0{1,3}[\t-~]\0|\0{1,3}[\t-~]\0{1,3}[\t-~]").match
+"""Whether a payload starts like UTF-16 or UTF-32, which some servers accept or write. It is recorded in UTF-8."""
 
 
 def make_body(
@@ -27,7 +27,7 @@ def make_body(
     size = len(data) if size is None else size
     event_id = event_id and redactor.event_id(event_id)
     try:
-        if is_wide_json(data):
+        if is_wide_text(data):
             data = data.decode(json.detect_encoding(data), "replace").encode()
         if size <= PAYLOAD_LIMIT and (data or not size):
             kept, secrets = redactor.redact(data)
