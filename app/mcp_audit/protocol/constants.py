@@ -23,6 +23,7 @@ MESSAGE_KINDS: Final = ("req", "resp", "notif")
 """The kinds of frame that hold a JSON-RPC message."""
 STATUSES: Final[tuple[Status, ...]] = get_args(Status)
 FAILURES: Final = frozenset(STATUSES) - {"pending", "ok", "cancelled", "unsupported"}
+FILE_ENDS: Final = "The file ends here."
 REPLY_END: Final = "reply/end"
 """The event that a JSON reply ended properly, some time after its answer."""
 ANSWERED: Final = ("ok", "tool_error", "rpc_error")

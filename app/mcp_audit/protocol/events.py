@@ -125,6 +125,7 @@ class Noted(BaseEvent, frozen=True, tag=6):
     session: str | None = None
     """Without a peer, the id of a stored session that its client, such as a replay, has finished with."""
     end: bool = False
+    """Without a session, it marks the end of an import."""
 
 
 class Replaced(BaseEvent, frozen=True, tag=7):

@@ -29,15 +29,26 @@ class _Object(Struct, gc=False, rename="camel"):
     """An object of the HAR format. The fields with defaults are required by it, and not recorded."""
 
 
+class _Part(_Object):
+    """What the text of a body does not tell about one of its frames."""
+
+    kind: str
+    size: int
+    rpc_id: str | None
+    is_cut: bool
+
+
 class _PostData(_Object):
     mime_type: str
     text: str
+    parts: list[_Part] | UnsetType = field(name="_parts")
 
 
 class _Content(_Object):
     size: int
     mime_type: str
     text: str
+    parts: list[_Part] | UnsetType = field(name="_parts")
 
 
 class _Request(_Object):
@@ -188,7 +199,7 @@ def _request(call: Call, frame: TextFrame, session: SessionDetail | None, over_h
         scheme = "stdio" if session and session.transport == "stdio" else "mcp"
         url, query_string = _made_up_url(scheme, call.server, call.method, call.tool), _NO_PAIRS
     head = _read_head(frame.head if over_http else None)
-    post_data = _PostData(head.media_type, frame.payload or "") if frame.size else UNSET
+    post_data = _PostData(head.media_type, frame.payload or "", _parts([frame])) if frame.size else UNSET
     return _Request(head.first_word, url, head.headers, query_string, frame.size, post_data)
 
 
@@ -204,23 +215,36 @@ def _response(replies: list[TextFrame], over_http: bool) -> tuple[_Response, lis
         if over_http:
             recorded_head, http_status = recorded_head or frame.head, http_status or frame.http_status
     head, status = _read_head(recorded_head), http_status or assumed_status
-    text, rest = _body(filled, head.is_stream)
-    content = _Content(size, head.media_type, text)
+    if head.is_stream:
+        in_body, rest = filled, list[TextFrame]()
+        text = "".join("data: " + (frame.payload or "").replace("\n", "\ndata: ") + "\n\n" for frame in filled)
+    else:
+        in_body, rest = _body_and_rest(filled)
+        text = (in_body[0].payload or "") if in_body else ""
+    content = _Content(size, head.media_type, text, _parts(in_body))
     return _Response(status, responses.get(status, ""), head.headers, content, head.location), rest
 
 
-def _body(frames: list[TextFrame], is_stream: bool) -> tuple[str, list[TextFrame]]:
-    """All events of a stream, else the last answer, else the last frame that is no message. Also gives the rest."""
-    if is_stream:
-        return "".join("data: " + (frame.payload or "").replace("\n", "\ndata: ") + "\n\n" for frame in frames), []
+def _body_and_rest(frames: list[TextFrame]) -> tuple[list[TextFrame], list[TextFrame]]:
+    """The body is the last answer, else the last frame that is no message."""
     body = None
     for frame in frames:
         if frame.kind == "resp" or (frame.kind not in MESSAGE_KINDS and not (body and body.kind == "resp")):
             body = frame
     if body is None:
-        return "", frames
+        return [], frames
     frames.remove(body)
-    return body.payload or "", frames
+    return [body], frames
+
+
+def _parts(frames: list[TextFrame]) -> list[_Part] | UnsetType:
+    """Left out if each frame is a whole message."""
+    for frame in frames:
+        if frame.truncated or frame.payload is None or frame.kind not in MESSAGE_KINDS:
+            return [
+                _Part(each.kind, each.size, each.rpc_id, bool(each.truncated) or not each.payload) for each in frames
+            ]
+    return UNSET
 
 
 @lru_cache(1024)

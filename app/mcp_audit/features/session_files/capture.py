@@ -1,17 +1,17 @@
 """What every reader of a file gives: each session as the journal events that would have recorded it."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Final
+from typing import Annotated, Final, Literal
 
-from msgspec import Meta, Struct
+import msgspec
+from msgspec import Meta, Raw, Struct
 
 from mcp_audit.base import times
 from mcp_audit.base.errors import AuditError
-from mcp_audit.protocol.constants import Status
+from mcp_audit.protocol.constants import FILE_ENDS, Kind, Status
 from mcp_audit.protocol.events import Body, Ending, Event, Noted, Passed, Peer, Verdict
 from mcp_audit.protocol.pairing.parsing import LATEST_TIME
 
-FILE_ENDS: Final = "The file ends here."
 ENDINGS: Final[dict[Status | None, Ending]] = {"transport_error": "broken", "cancelled": "client_left"}
 """How an exchange ended that left its call with this status."""
 WITH_GAPS: Final = "what its recorder did not lose"
@@ -73,6 +73,23 @@ def reply_end(at: int, channel: int) -> Passed:
 def length(milliseconds: float | None) -> int:
     """In microseconds."""
     return round(max(milliseconds or 0, 0) * 1000)
+
+
+def stand_in(kind: Kind, rpc_id: Raw, method: str | None, tool: str | None, status: Status | None) -> bytes:
+    """The outline of a message that was cut or erased, so that it still pairs."""
+    message: dict[str, object] = {"jsonrpc": "2.0"} if kind == "notif" else {"jsonrpc": "2.0", "id": rpc_id}
+    if kind != "resp":
+        message |= {"method": method, "params": {"name": tool} if tool else {}}
+    elif status in ("rpc_error", "denied", "transport_error"):
+        message["error"] = {}
+    else:
+        message["result"] = {"isError": status == "tool_error"}
+    return msgspec.json.encode(message)
+
+
+def recorded_kind(kind: Kind) -> Literal["stderr", "invalid", "http"] | None:
+    """A frame that its recorder did not take for a message is none in a file either."""
+    return kind if kind == "stderr" or kind == "invalid" or kind == "http" else None
 
 
 def as_batch(members: list[Body]) -> Body:

@@ -15,7 +15,6 @@ from msgspec import Meta, Raw, Struct, field
 from mcp_audit.base.errors import AuditError
 from mcp_audit.features.session_files.capture import (
     ENDINGS,
-    FILE_ENDS,
     NAMED,
     Capture,
     FileError,
@@ -23,14 +22,16 @@ from mcp_audit.features.session_files.capture import (
     lacks_answer,
     length,
     microseconds,
+    recorded_kind,
     reply_end,
     session_end,
+    stand_in,
     verdict_of,
 )
-from mcp_audit.protocol.constants import MESSAGE_KINDS, METHODS, OPPOSITE, Direction, Status
+from mcp_audit.protocol.constants import FILE_ENDS, MESSAGE_KINDS, METHODS, OPPOSITE, Direction, Kind, Status
 from mcp_audit.protocol.events import Body, Closed, Event, Joined, Opened, Passed, Peer, Replied
 from mcp_audit.protocol.jsontext import UNREADABLE, replace_lone_surrogates
-from mcp_audit.protocol.messages import Message, id_text, members, split
+from mcp_audit.protocol.messages import Message, id_text, is_rpc, members, split
 from mcp_audit.protocol.payloads import Events
 
 _OUR_FILTER: Final = "the calls of a HAR export"
@@ -42,10 +43,18 @@ class _Header(Struct):
     value: str
 
 
+class _OurPart(Struct, rename="camel"):
+    kind: Kind
+    size: Annotated[int, Meta(ge=0, le=2**40)]
+    rpc_id: str | None
+    is_cut: bool
+
+
 class _Content(Struct, rename="camel"):
     text: str | None = None
     encoding: str | None = None
     mime_type: str | None = None
+    parts: list[_OurPart] = field(default_factory=list, name="_parts")
 
     def data(self) -> bytes:
         return base64.b64decode(self.text or "") if self.encoding == "base64" else (self.text or "").encode()
@@ -81,6 +90,8 @@ class _OurCall(Struct):
     status: Status
     id: int | None = None
     direction: Direction = "c2s"
+    method: str | None = None
+    tool: str | None = None
     caller: str | None = None
     error: str | None = None
 
@@ -128,6 +139,8 @@ class _Exchange:
         self.first_byte = max(self.start, self.end - length(entry.timings.receive))
         data = entry.request.post_data.data() if entry.request.post_data else b""
         self.body = Body(data, len(data)) if data else None
+        if entry.request.post_data and entry.request.post_data.parts:
+            self.body = self._our_body(data, entry.request.post_data.parts[0])
         self.messages = [message for message in _messages(data) if message.jsonrpc]
         self.others = [(microseconds(each.at), each) for each in entry.other_frames]
         response = entry.response
@@ -172,19 +185,29 @@ class _Exchange:
 
     def _replies(self, data: bytes) -> Iterator[Body]:
         response = self.entry.response
-        if not data and self.entry.stream:
+        if parts := response.content.parts:
+            events = (each[6:].replace(b"\ndata: ", b"\n") for each in data.split(b"\n\n")[:-1])
+            for text, part in zip(events if self.is_stream else [data], parts, strict=True):
+                yield self._our_body(text, part)
+        elif not data and self.entry.stream:
             for event in self.entry.stream:
                 data = event.data.encode()
                 is_message = event.event_name in ("", "message")
                 yield Body(data, len(data), truncated=not data, kind=None if is_message else "http")
         elif data and self.is_stream:
-            for part, size, _, kind in Events().feed(data.rstrip(b"\r\n") + b"\n\n", True):
-                if part:
-                    yield Body(part, size, truncated=size > len(part), kind=kind)
+            for text, size, _, kind in Events().feed(data.rstrip(b"\r\n") + b"\n\n", True):
+                if text:
+                    yield Body(text, size, truncated=size > len(text), kind=kind)
         elif data:
-            yield Body(data, len(data), kind=None if response.status == 200 or _messages(data) else "http")
+            yield Body(data, len(data), kind=None if response.status == 200 or is_rpc(data) else "http")
         elif response.content.text is None and response.status == 200 and self.method == "POST":
             yield Body(b"", 0, truncated=True)  # The browser did not keep it.
+
+    def _our_body(self, data: bytes, part: _OurPart) -> Body:
+        outline = b""
+        if part.is_cut and (call := self.call):
+            outline = stand_in(part.kind, Raw(part.rpc_id or "null"), call.method, call.tool, call.status)
+        return Body(data, part.size, False, part.is_cut, outline, kind=recorded_kind(part.kind))
 
 
 def read(source: str, text: bytes) -> list[Capture]:

@@ -44,4 +44,4 @@ def _events(captures: list[Capture], identity: str, notes: list[Noted]) -> Itera
     if len(offsets := {capture.utc_offset for capture in captures}) == 1 and (offset := offsets.pop()) is not None:
         yield note(IMPORTED_ZONE, {"utc_offset": offset})
     yield from notes
-    yield note("recorder/stop", {})
+    yield replace(note("recorder/stop", {}), end=True)

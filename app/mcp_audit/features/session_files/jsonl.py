@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import takewhile
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from mcp_audit.features.session_files.capture import (
     ENDINGS,
-    FILE_ENDS,
     NAMED,
     WITH_GAPS,
     Capture,
@@ -23,11 +22,13 @@ from mcp_audit.features.session_files.capture import (
     lacks_answer,
     length,
     microseconds,
+    recorded_kind,
     reply_end,
     session_end,
+    stand_in,
     verdict_of,
 )
-from mcp_audit.protocol.constants import ANSWERED, MESSAGE_KINDS, Direction, Kind, Status
+from mcp_audit.protocol.constants import ANSWERED, FILE_ENDS, MESSAGE_KINDS, Direction, Kind, Status
 from mcp_audit.protocol.events import (
     Body,
     Closed,
@@ -140,26 +141,12 @@ def _body(line: _Line) -> Body:
     elif data == b"null":
         data = b""
     is_erased = line.payload == _NULL and line.kind != "http"
+    kind = recorded_kind(line.kind)
     if line.truncated or is_erased:
-        body = Body(data, max(line.size, len(data)), line.redacted, True, _outline(line))
-    else:
-        body = Body(data, line.size if line.redacted else len(data), line.redacted)
-    kind: Literal["stderr", "invalid", "http"] | None = None
-    if line.kind == "stderr" or line.kind == "invalid" or line.kind == "http":
-        kind = line.kind
-    return replace(body, kind=kind)
-
-
-def _outline(line: _Line) -> bytes:
-    """Stands in for a message that was cut or erased, so that it still pairs."""
-    message: dict[str, object] = {"jsonrpc": "2.0"} if line.kind == "notif" else {"jsonrpc": "2.0", "id": line.rpc_id}
-    if line.kind != "resp":
-        message |= {"method": line.method, "params": {"name": line.tool} if line.tool else {}}
-    elif line.status in ("rpc_error", "denied", "transport_error"):
-        message["error"] = {}
-    else:
-        message["result"] = {"isError": line.status == "tool_error"}
-    return msgspec.json.encode(message)
+        outline = stand_in(line.kind, line.rpc_id, line.method, line.tool, line.status)
+        return Body(data, max(line.size, len(data)), line.redacted, True, outline, kind=kind)
+    may_differ = line.redacted or (kind and line.size)  # Bytes that were not UTF-8 are stored as escapes.
+    return Body(data, line.size if may_differ else len(data), line.redacted, kind=kind)
 
 
 def _require_answers(source: str, frames: list[_Frame]) -> None:

@@ -11,7 +11,6 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from mcp_audit.features.session_files.capture import (
-    FILE_ENDS,
     NAMED,
     WITH_GAPS,
     Capture,
@@ -20,6 +19,7 @@ from mcp_audit.features.session_files.capture import (
     microseconds,
     session_end,
 )
+from mcp_audit.protocol.constants import FILE_ENDS
 from mcp_audit.protocol.events import Body, Closed, Event, Opened, Passed, Peer, Replied
 from mcp_audit.protocol.jsontext import UNREADABLE
 from mcp_audit.protocol.messages import Part, id_text, parse, part

@@ -4,11 +4,11 @@ from mcp_audit.protocol.constants import Direction
 from mcp_audit.protocol.events import (
     Verdict,
 )
-from mcp_audit.protocol.messages import Message, is_batch
+from mcp_audit.protocol.messages import NO_ERROR, Message, is_batch
 from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
 from mcp_audit.protocol.pairing.calls import CallTracker
 from mcp_audit.protocol.pairing.frames import fill
-from mcp_audit.protocol.pairing.names import clean
+from mcp_audit.protocol.pairing.names import clean, clean_id
 from mcp_audit.protocol.pairing.parsing import (
     FrameData,
     is_junk,
@@ -81,6 +81,9 @@ class FramePairer:
             self._calls.request(channel, session, frame, message, direction)
             if direction == "s2c":
                 channel.asked_client = True
+        elif frame.kind == "resp" and (frame.http_status or 0) >= 300 and message.error is NO_ERROR:
+            frame.rpc_id = clean_id(message.id) if message.id else None
+            self._unreadable(channel, frame)  # No client takes a result from an HTTP error.
         elif frame.kind == "resp":
             if not (verdict and direction == "c2s"):
                 self._calls.response(channel, session, frame, message, direction, verdict)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from mcp_audit.protocol.constants import FILE_ENDS
 from mcp_audit.protocol.events import (
     CallNoted,
     Closed,
@@ -29,7 +30,7 @@ from mcp_audit.protocol.pairing.resumption import Resumption
 from mcp_audit.protocol.pairing.sessions import SessionTracker
 from mcp_audit.protocol.pairing.set_aside import SetAside
 from mcp_audit.protocol.pairing.state import HOLD, Channel, Item, State
-from mcp_audit.protocol.rows import SessionRow
+from mcp_audit.protocol.rows import IMPORTED, SessionRow
 
 _LARGEST_UNHASHED = 2**12
 
@@ -142,8 +143,17 @@ class Pairer:
         elif event.end and (finished := self.sessions.get(event.session or "")):
             self.ender.session(finished, event.at, "The client finished.")
             self._batch.sessions[finished.id], frame.session_id = finished, finished.id
+        elif event.end and not event.session:
+            self._end_imported_sessions()
         [(data, _, body)] = parsed.pieces
         frame.size = body.size
         if not (body.truncated or is_json(readable(data))):
             frame.kind = "invalid"
         fill(frame, data, body, self._batch)
+
+    def _end_imported_sessions(self) -> None:
+        """Their calls may still wait for a task or for input, but nothing more will come."""
+        for session in filter(None, map(self.sessions.get, sorted(self.state.session_ids()))):
+            if session.identity == IMPORTED and session.node_id == self._batch.node_id:
+                self.ender.session(session, session.last_at, FILE_ENDS)
+                self._batch.sessions[session.id] = session

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from mcp_audit.protocol.headers import header
 from mcp_audit.protocol.messages import NO_ERROR, Message, Result, part
 from mcp_audit.protocol.pairing.batch import Batch, ParsedFrame
+from mcp_audit.protocol.pairing.parsing import is_json_reply
 from mcp_audit.record.findings.finding_writer import FindingWriter
 from mcp_audit.record.findings.history import History
 from mcp_audit.record.findings.risks.detector import RiskDetector
@@ -201,6 +202,8 @@ class FrameInspector:
                 self._report_http(
                     seen, [("content-type", "A reply is neither application/json nor text/event-stream.")]
                 )
+            elif judged and frame.kind in ("notif", "req") and not seen.batched and is_json_reply(head):
+                self._report_http(seen, [("content-type", "A JSON reply holds a message that is no response.")])
         elif channel.http_method == "POST" and state.streamable and (frame.http_status or 0) < 300:
             wrong = frame.size > 0 if frame.http_status == 202 else frame.head is not None
             if wrong and (sent := self._history.message(frame.exchange_id or 0)) and sent.kind in ("notif", "resp"):

@@ -85,6 +85,8 @@ class SessionRules:
         failed = message.error is not NO_ERROR
         if frame.truncated or frame.redacted or (failed and (channel.http_method or frame.rpc_id in (None, "null"))):
             return  # An error may well say that no id could be read.
+        if (frame.http_status or 0) >= 300:
+            return  # The call counts as an `http_error`.
         if (frame.rpc_id or "").strip('"') in state.cancelled or channel.resumes:
             return
         if _in_order(seen, state):
