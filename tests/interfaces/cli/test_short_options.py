@@ -24,6 +24,12 @@ def test_a_file_name_without_a_space_is_refused_as_ambiguous(command):
     assert not done.stdout and "write -o out.jsonl" in done.stderr
 
 
+@pytest.mark.parametrize("word", ["-dry-run", "-Dry-Run", "-reason=asked"])
+def test_a_long_option_with_one_hyphen_erases_nothing(word):
+    assert f"For the option, write -{word}." in cli.run("erase", "order", "-y", word, code=2).stderr
+    assert "record/erase" not in cli.run("export", "kind:event").stdout
+
+
 def test_a_word_that_names_no_file_is_still_excluded():
     exported = cli.run("export", "-order").stdout
     assert "search" in exported and "order" not in exported

@@ -92,12 +92,14 @@ class FilterGroup(click.Group):
 
 
 def _is_negated_term(word: str, options: set[str]) -> bool:
-    """`-n5` is an option with its value. `-oout.csv` could be either."""
+    """`-n5` is an option with its value. `-oout.csv` and `-dry-run` could be either."""
+    excluding = f"To exclude text, write '-\"{word[1:]}\"'."
+    if f"-{word.partition('=')[0].lower()}" in options:
+        raise AuditError(f"{word} could be an option or a filter. For the option, write -{word}. {excluding}")
     if "-n" in options and re.fullmatch(r"-n\d+", word):
         return False
     if "-o" in options and re.fullmatch(r"-o[^:\s]*[./][^:\s]*", word):
-        choices = f"For a file, write -o {word[2:]}. To exclude text, write '-\"{word[1:]}\"'."
-        raise AuditError(f"{word} could be an option or a filter. {choices}")
+        raise AuditError(f"{word} could be an option or a filter. For a file, write -o {word[2:]}. {excluding}")
     return re.fullmatch(r"-[^-].+", word, re.DOTALL) is not None
 
 
