@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, Select, exists, select
+from sqlalchemy import Connection, Select, exists, func, select
 
 from mcp_audit.protocol.rows import CallRow, SessionRow
 from mcp_audit.record.evidence import seal
@@ -24,28 +24,32 @@ def flagged(flag: int) -> Condition:
     return FLAGS.in_([bytes([low | high]) for low in range(16) if low & flag for high in (0, seal.ERASED)])
 
 
-def _newest(owner: Condition, flag: int) -> Select[Any]:
-    return select(frames.c.id).where(owner, flagged(flag)).order_by(frames.c.id.desc()).limit(1)
+def _newest_of_session() -> Select[Any]:
+    found = select(frames.c.id).where(frames.c.session_id == sessions.c.id, flagged(seal.SESSION))
+    return found.order_by(frames.c.id.desc()).limit(1)
+
+
+def _newest_of_call() -> Select[Any]:
+    """Without the `+ 0`, PostgreSQL may walk all frames in the order of their ids, once for each call."""
+    return select(func.max(frames.c.id + 0)).where(frames.c.call_id == calls.c.id, flagged(seal.PENDING | seal.ENDS))
 
 
 def outdated(connection: Connection, flag: int, which: Condition) -> list[int]:
     """The frames that hold the digest of an earlier state of these sessions or, with PENDING, of these calls."""
     owners, owner = (sessions, frames.c.session_id) if flag == seal.SESSION else (calls, frames.c.call_id)
-    newest = _newest(owner == owners.c.id, flag if flag == seal.SESSION else flag | seal.ENDS).correlate(owners)
+    newest = (_newest_of_session() if flag == seal.SESSION else _newest_of_call()).correlate(owners)
     current = set(connection.scalars(select(newest.scalar_subquery()).select_from(owners).where(which)))
     sealing = select(frames.c.id).where(owner.in_(select(owners.c.id).where(which)), flagged(flag))
     return sorted(set(connection.scalars(sealing)) - current)
 
 
 def session_faults(connection: Connection, which: Condition) -> dict[Any, Fault]:
-    sealing_frame = _newest(frames.c.session_id == sessions.c.id, seal.SESSION)
-    found = _with_sealing_frames(connection, sessions, which, sealing_frame)
+    found = _with_sealing_frames(connection, sessions, which, _newest_of_session())
     return _faults("session", seal.SESSION, [(at, held, SessionRow(*row)) for at, held, *row in found])
 
 
 def pending_faults(connection: Connection, which: Condition) -> dict[Any, Fault]:
-    sealing_frame = _newest(frames.c.call_id == calls.c.id, seal.PENDING | seal.ENDS)
-    found = _with_sealing_frames(connection, calls, which, sealing_frame)
+    found = _with_sealing_frames(connection, calls, which, _newest_of_call())
     return _faults("call", seal.PENDING, [(at, held, CallRow(*row)) for at, held, *row in found])
 
 

@@ -32,7 +32,7 @@ class Cursor:
         self._runs = select(runs.c.id).where(runs.c.name.startswith(launch, autoescape=True))
         # The event that ends an unanswered call comes from no run. It belongs to the run that saw the request.
         others = frames.alias()
-        first = select(others.c.run_id).where(others.c.call_id == frames.c.call_id).order_by(others.c.id).limit(1)
+        first = select(others.c.run_id).where(others.c.call_id == frames.c.call_id).order_by(others.c.id + 0).limit(1)
         run_id = func.coalesce(frames.c.run_id, first.correlate(frames).scalar_subquery())
         self._of_launch: Condition = run_id.in_(self._runs)
 
