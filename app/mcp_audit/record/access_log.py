@@ -5,18 +5,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Final, Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from mcp_audit.base.errors import AuditError
-from mcp_audit.base.files import private
 from mcp_audit.base.settings import Settings, loader, state
 from mcp_audit.base.users import local_user
-from mcp_audit.filters.parser import LONGEST, parse, split
-from mcp_audit.filters.terms import NameTerm, Text
+from mcp_audit.filters.parser import LONGEST
+from mcp_audit.record.store.database import Database
 from mcp_audit.relay.journal.access import AccessJournal
 
 if TYPE_CHECKING:
@@ -46,9 +44,9 @@ class Visitor(Struct, frozen=True):
 
 
 class AccessLog:
-    def __init__(self, settings: Settings, secret_search: Callable[[], "SecretSearch"]) -> None:
+    def __init__(self, database: Database, settings: Settings, secret_search: Callable[[], "SecretSearch"]) -> None:
         """The search, and redaction with it, is loaded only for an entry with free text."""
-        self._settings, self._secret_search = settings, secret_search
+        self._database, self._settings, self._secret_search = database, settings, secret_search
         self._journal = AccessJournal(settings)
         self._recent: dict[object, tuple[float, float]] = {}
         """When each folded entry was written, and when it was last repeated."""
@@ -72,9 +70,9 @@ class AccessLog:
         if not self._is_for_own_record() or self._repeats(key):
             return True
         if "q" in given:
-            given["q"] = await self._without_secret_terms(self._without_erased_terms(given["q"]))
+            given["q"] = await self._without_private_terms(given["q"])
         if has_free_text and "what" in given:
-            given["what"] = self._without_secret_ids(given["what"], credential)
+            given["what"] = await self._without_secret_ids(given["what"], credential)
         redact = self._redacted if has_free_text or self._settings.redact.patterns else self._without_keys
         fields = {name: redact(text, credential) for name, text in (asdict(visitor) | given).items() if text}
         if self._repeats(key):  # The same read was logged during the wait above.
@@ -85,12 +83,6 @@ class AccessLog:
             if len(self._recent) > _MOST_REMEMBERED:
                 del self._recent[next(iter(self._recent))]
         return is_written
-
-    def keep_out(self, texts: list[str]) -> None:
-        """Whoever checks an erasure searches for the erased text, and that must not bring it back."""
-        if self._is_for_own_record():
-            with open(self._erased_file, "a", opener=private) as file:
-                file.writelines(f"{self._digest(text)}\n" for text in texts)
 
     def close(self) -> None:
         self._journal.close()
@@ -112,34 +104,27 @@ class AccessLog:
             self._recent[key] = earlier[0], now
         return key in self._recent
 
-    @property
-    def _erased_file(self) -> Path:
-        return state.journal_note(self._settings, "erased")
-
-    def _digest(self, text: str) -> str:
-        return state.private_digest(self._settings, text.casefold().encode(errors="replace"))
-
-    def _without_erased_terms(self, query: str) -> str:
-        with suppress(OSError):
-            erased = set(self._erased_file.read_text().split())
-            words = split(query)
-            kept = [word if erased.isdisjoint(map(self._digest, _values(word))) else "[erased]" for word in words]
-            return query if kept == words else " ".join(kept)
-        return query
-
-    async def _without_secret_terms(self, query: str) -> str:
+    async def _without_private_terms(self, query: str) -> str:
+        from mcp_audit.record import erased_texts
         from mcp_audit.record.search.secret_values import PLACEHOLDER
 
         try:
+            query = await self._database.read(erased_texts.hide, self._settings, query)
             return PLACEHOLDER.sub(_HIDDEN, await self._secret_search().hide(query))
         except AuditError:  # Without the database, a plain word cannot be told from a password that it holds.
             return _HIDDEN
 
-    def _without_secret_ids(self, what: str, credential: str) -> str:
+    async def _without_secret_ids(self, what: str, credential: str) -> str:
         from mcp_audit.record.search.typed_secrets import hide_secrets
 
-        words = re.split("([ /])", self._redacted(what, credential))
-        return "".join(hide_secrets(word, self._secret_search().keys) if len(word) >= 20 else word for word in words)
+        search, words = self._secret_search(), re.split("([ /])", self._redacted(what, credential))
+        for place, word in enumerate(words):
+            try:
+                is_secret = await search.holds_known_secret(word)
+            except AuditError:
+                is_secret = True
+            words[place] = _HIDDEN if is_secret else hide_secrets(word, search.keys) if len(word) >= 20 else word
+        return "".join(words)
 
     def _redacted(self, text: str, credential: str) -> str:
         from mcp_audit.relay.redaction.redactor import MARKER
@@ -168,16 +153,3 @@ def own_keys(settings: Settings) -> set[str]:
     if settings.admin_token or (settings.home / "admin.token").exists():
         keys.add(state.admin_token(settings))
     return keys
-
-
-def _values(word: str) -> list[str]:
-    """The texts or names that one term of a filter asks for."""
-    from mcp_audit.record.search.secret_values import literals
-
-    with suppress(AuditError):
-        for term in parse(word).terms:
-            if isinstance(term, Text):
-                return literals(term)
-            if isinstance(term, NameTerm):
-                return list(map(str, term.patterns))
-    return [word]

@@ -41,7 +41,7 @@ class OpenRecord(Queries):
     def __init__(self, database: Database, settings: Settings, indexer: Indexer) -> None:
         super().__init__(database, settings)
         self.indexer = indexer
-        self.access_log = AccessLog(settings, lambda: self.secret_search)
+        self.access_log = AccessLog(database, settings, lambda: self.secret_search)
         self.lag = 0.0
         """The seconds of traffic that were missing after the last attempt to catch up; 0 if it succeeded."""
         self._obstacle = ""

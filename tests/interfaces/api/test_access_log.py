@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 import mcp_audit
 from mcp_audit.base.settings import state
@@ -129,6 +130,18 @@ async def test_searched_text_is_erased_and_the_record_verifies(any_settings):
         assert searched == ["tool:pay", None, "tool:pay [erased]"]
         assert (await verify(client.record)).ok
         assert not [file for file in any_settings.home.rglob("*") if file.is_file() and b"zoe@" in file.read_bytes()]
+
+
+async def test_a_search_on_another_node_does_not_bring_erased_text_back(settings, postgres_url, tmp_path):
+    first, shared = replace(settings, db=postgres_url), {"fingerprint_key": "shared" * 6}
+    second = replace(first, home=tmp_path / "second")
+    pay(first)
+    pay(second)
+    async with serving(first, redact=shared) as one, serving(second, redact=shared) as other:
+        await other.record.indexer.catch_up()
+        await Erasure(one.record, "zoe@example.com").run()
+        await other.get("calls", params={"q": "tool:pay zoe@example.com"}, headers=other.admin)
+    assert [data["q"] for _, data in await entries(second)] == ["tool:pay [erased]"]
 
 
 async def test_a_locked_database_holds_up_no_read_and_loses_no_entry(settings, caplog):

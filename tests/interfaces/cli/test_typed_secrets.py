@@ -10,6 +10,7 @@ from mcp_audit.interfaces.cli.main import cli
 from tests.interfaces.api.test_access_log import entries, pay
 from tests.interfaces.api.test_readers import serving
 from tests.support.cli import run
+from tests.support.traffic import Traffic
 
 TOKENS = {
     "github": "ghp" + "_" + "aB3dE6gH9" * 4,
@@ -72,6 +73,18 @@ def test_a_token_within_a_term_is_not_logged(settings, token):
     for query in (f"tool:x{token}*", f"-server:a,{token}", f"x{token}", kept):
         assert CliRunner().invoke(cli, ["stats", query]).exit_code == 0
     assert [data["q"] for _, data in asyncio.run(entries(settings))] == ["[hidden]"] * 3 + [kept]
+
+
+@pytest.mark.parametrize("secret", ["0f3a9c7e" * 4, "Hunt" + "er7Qz9x"], ids=["hex", "password"])
+def test_a_recorded_secret_of_no_known_form_is_not_logged(settings, secret):
+    with Traffic(settings) as traffic:
+        traffic.call("sign_in", {"api_key": secret})
+    other = secret.replace("7", "8")
+    for line in ("show {}", "calls tool:{}", "calls since:{}", "calls caller:a,{}", "calls arg.who:*{}*"):
+        for value in (secret, other):
+            CliRunner().invoke(cli, line.format(value).split())
+    logged = str(asyncio.run(entries(settings)))
+    assert secret not in logged and f"tool:{other}" in logged
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from mcp_audit.base.users import local_user
 from mcp_audit.filters.pattern import Pattern
 from mcp_audit.filters.terms import Term, Text
 from mcp_audit.protocol.pairing.batch import Batch
+from mcp_audit.record import erased_texts
 from mcp_audit.record.evidence import entries
 from mcp_audit.record.evidence.entries import HAS_TEXT, IS_ACCESS_ENTRY, Amendment
 from mcp_audit.record.retention import journals, space, text_copies
@@ -124,7 +125,8 @@ class Erasure:
                 blob_ids |= await self._record.indexer.amend(partial(self._erase, column, owners, total, eraser))
                 await asyncio.sleep(PAUSE)
         if self._is_only_text:
-            self._record.access_log.keep_out([text for term in self._texts for text in literals(term)])
+            texts = [text for term in self._texts for text in literals(term)]
+            await self._record.database.write(erased_texts.remember, self._record.settings, texts)
             forget_names(self._record.settings, eraser.holds)
             swept = await sweep(self._record, eraser, entries.ERASE, self._entry)
             total.other_rows = 0 if total.frames else swept

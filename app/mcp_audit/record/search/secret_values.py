@@ -49,6 +49,8 @@ _MOST_HIDDEN = 10_000
 _RANDOM = re.compile(r"(?=.*[0-9])(?=.*[a-zA-Z])\S{12,}")
 _WITH_SYMBOL = re.compile(r"(?=.*[0-9])(?=.*[a-zA-Z])(?=.*[!#$%&@^])(?!.*@.+\.[a-zA-Z]|.*://|/)\S{8,}")
 """As rules for passwords ask. Ids have no such symbols, and e-mail addresses, URLs and paths are left out."""
+_SECRET_PIECE = re.compile(r"(?=.*[0-9])(?=.*[a-zA-Z])[a-zA-Z0-9!#$%&@^+/=]{8,}")
+"""Within a name or an id, only such a piece is looked up among the secrets. That spares ordinary names the time."""
 
 
 class MissingKeyError(AuditError):
@@ -112,6 +114,12 @@ class SecretSearch:
         """The fingerprints under which any of the values was redacted as a secret."""
         return await self.fingerprints(values, with_omitted=False)
 
+    async def holds_known_secret(self, word: str) -> bool:
+        """For a word that is not meant as a secret, such as an id or a `tool:` term."""
+        pieces = list(filter(_SECRET_PIECE.fullmatch, re.split('[:,*"]', word)))
+        pieces = [piece for piece in pieces if not _is_fingerprint(piece)]
+        return bool(pieces and await self.known_secrets(pieces))
+
     async def lacks_a_key(self) -> bool:
         """Whether the record holds markers that no key at hand has made."""
         return await self._database.read(self._lacks_a_key, await sightings.update(self._database))
@@ -145,6 +153,8 @@ class SecretSearch:
     async def _is_secret(self, word: str) -> bool:
         if PLACEHOLDER.fullmatch(word):
             return False
+        if await self.holds_known_secret(word):
+            return True
         try:
             terms = filters.parse(word).terms
         except AuditError:
