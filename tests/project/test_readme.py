@@ -31,7 +31,7 @@ def test_the_commands_find_the_demos_traffic(tmp_path):
     said = {" ".join(words): run(*words, cwd=tmp_path).stdout for words in commands("mcp-audit")}
     assert "connect_carrier" in said["calls status:error since:1h"]
     assert "sync_warehouse" in said["stats"]
-    assert "apologise" in said["calls 1042 since:7d"]
+    assert "apologise" in said["calls word:1042 since:7d"]
     assert "refund_order" in (tmp_path / "refunds.csv").read_text("utf-8")
     assert "The record verifies" in said["verify"]
 

@@ -12,7 +12,9 @@ from mcp_audit.relay.redaction.redactor import Redactor
 
 log = logging.getLogger("mcp_audit")
 
-is_wide_text = re.compile(rb"\xff\xfe|\0{0,2}\xfe\xff|\0{0,3}[\t-~]\0{1,3}[\t-~]\0|\0{1,3}[\t-~]\0{1,3}[\t-~]").match
+is_wide_text = re.compile(
+    rb"(?:\xff\xfe|\0{0,2}\xfe\xff)[^\0]*+\0|\0{0,3}[\t-~]\0{1,3}[\t-~]\0|\0{1,3}[\t-~]\0{1,3}[\t-~]"
+).match
 """Whether a payload starts like UTF-16 or UTF-32, which some servers accept or write. It is recorded in UTF-8."""
 
 
